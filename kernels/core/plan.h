@@ -1,0 +1,45 @@
+/* What every operator's plan starts with: the device, the options, and the candidates that may run. */
+#ifndef KILN_CORE_PLAN_H
+#define KILN_CORE_PLAN_H
+
+#include "core/observer.h"
+#include "device/runtime.h"
+
+enum { KILN_MAX_CANDIDATES = 8 };
+
+struct kiln_plan {
+    const char *op;
+    kiln_device device;
+    int32_t max_blocks;
+    int32_t candidate_count;
+    const kiln_candidate *candidates[KILN_MAX_CANDIDATES];
+    kiln_observer *observer;
+};
+
+/* Makes plan->candidates[plan->candidate_count] ready to run as the operator's candidate `index`, or says why not. */
+typedef kiln_status kiln_admit(kiln_plan *plan, int index);
+
+typedef struct kiln_operator {
+    const char *name;
+    size_t plan_size;                        /* Of the family's struct, whose first field is the kiln_plan. */
+    const kiln_candidate *const *candidates; /* Ends with NULL. */
+    kiln_admit *admit;
+} kiln_operator;
+
+/* Allocates a copy of `prototype`, and admits each candidate that the options, the device and the operator allow. If
+ * there is none, the last refusal is returned. */
+kiln_status kiln_plan_create(const kiln_operator *op, const void *prototype, const kiln_plan_options *options,
+                             kiln_plan **plan);
+
+/* Fails unless the plan's device is the current one. */
+kiln_status kiln_plan_check_device(const kiln_plan *plan);
+
+/* Launches one block for each of `items`, or fewer: every kernel strides over its items by the grid's size. */
+kiln_status kiln_plan_launch(const kiln_plan *plan, const kiln_kernel *kernel, int64_t items, const void *args,
+                             size_t args_bytes, kiln_stream stream);
+
+/* Does nothing unless KILN_DUMP was set when the plan was made. */
+void kiln_plan_observe(const kiln_plan *plan, const void *desc, const void *args, const kiln_candidate *candidate,
+                       kiln_stream stream, bool enqueued);
+
+#endif

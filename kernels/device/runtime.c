@@ -1,0 +1,80 @@
+#include "device/runtime.h"
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include "core/status.h"
+
+static kiln_status checked(cudaError_t error, const char *action, const char *subject) {
+    if (error == cudaSuccess)
+        return KILN_OK;
+    (void)cudaGetLastError();
+    return KILN_FAIL(KILN_DEVICE_ERROR, "%s %s: %s", action, subject, cudaGetErrorString(error));
+}
+
+kiln_status kiln_device_current(int *ordinal) { return checked(cudaGetDevice(ordinal), "finding", "the device"); }
+
+static kiln_status attribute(const kiln_device *device, enum cudaDeviceAttr which, int *value) {
+    return checked(cudaDeviceGetAttribute(value, which, device->ordinal), "querying", "the device");
+}
+
+kiln_status kiln_device_query(kiln_device *device) {
+    int major = 0, minor = 0, l2_bytes = 0;
+    KILN_TRY(kiln_device_current(&device->ordinal));
+    KILN_TRY(attribute(device, cudaDevAttrComputeCapabilityMajor, &major));
+    KILN_TRY(attribute(device, cudaDevAttrComputeCapabilityMinor, &minor));
+    KILN_TRY(attribute(device, cudaDevAttrMultiProcessorCount, &device->multiprocessors));
+    KILN_TRY(attribute(device, cudaDevAttrL2CacheSize, &l2_bytes));
+    device->sm = 10 * major + minor;
+    device->l2_bytes = l2_bytes;
+    return KILN_OK;
+}
+
+kiln_status kiln_kernel_load(const kiln_kernel *kernel) {
+    struct cudaFuncAttributes attributes;
+    KILN_TRY(checked(cudaFuncGetAttributes(&attributes, kernel->entry), "loading", kernel->name));
+    return checked(
+        cudaFuncSetAttribute(kernel->entry, cudaFuncAttributeMaxDynamicSharedMemorySize, kernel->shared_bytes),
+        "reserving shared memory for", kernel->name);
+}
+
+kiln_status kiln_kernel_launch(const kiln_kernel *kernel, kiln_grid grid, const void *args, size_t args_bytes,
+                               kiln_stream stream) {
+    (void)args_bytes;
+    void *parameters[] = {(void *)args};
+    return checked(cudaLaunchKernel(kernel->entry, (dim3){grid.x, grid.y, grid.z},
+                                    (dim3){(unsigned)kernel->threads, 1, 1}, parameters, (size_t)kernel->shared_bytes,
+                                    stream),
+                   "launching", kernel->name);
+}
+
+kiln_status kiln_tensor_map_encode(const kiln_tensor_map_desc *desc, kiln_tensor_map *map) {
+    /* Found at run time, so that the library loads on a machine without a driver. */
+    void *entry = NULL;
+    KILN_TRY(checked(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault, NULL),
+                     "finding", "cuTensorMapEncodeTiled"));
+    if (!entry)
+        return KILN_DECLINE("the driver has no cuTensorMapEncodeTiled");
+    const CUtensorMapDataType type = desc->element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                     : desc->element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                                : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    const cuuint32_t every_element[4] = {1, 1, 1, 1};
+    const CUresult result = ((__typeof__(cuTensorMapEncodeTiled) *)entry)(
+        (CUtensorMap *)map, type, 4, (void *)(uintptr_t)desc->address, desc->sizes, desc->byte_strides, desc->box,
+        every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (result != CUDA_SUCCESS)
+        return KILN_FAIL(KILN_DEVICE_ERROR, "cuTensorMapEncodeTiled failed with error %d", (int)result);
+    return KILN_OK;
+}
+
+bool kiln_stream_is_capturing(kiln_stream stream) {
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    return checked(cudaStreamIsCapturing(stream, &status), "querying", "the stream") != KILN_OK ||
+           status != cudaStreamCaptureStatusNone;
+}
+
+kiln_status kiln_stream_read(void *host, const void *device, size_t bytes, kiln_stream stream) {
+    KILN_TRY(checked(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream), "reading", "device memory"));
+    return checked(cudaStreamSynchronize(stream), "waiting for", "the stream");
+}

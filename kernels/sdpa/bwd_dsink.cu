@@ -1,0 +1,41 @@
+// The sinks' gradient, from the statistics that the dq pass left. A block takes a head, and sums in a fixed order.
+#include "sdpa/softmax.cuh"
+
+namespace kiln {
+namespace {
+
+constexpr int THREADS = 256;
+
+struct Shares {
+    float of[THREADS];
+};
+
+KILN_KERNEL(THREADS, 1) sdpa_bwd_dsink(KILN_ARGS(sdpa_params) params) {
+    Shares &shares = shared_memory<Shares>();
+    const int me = thread_index();
+    for (int64_t head = block_index(); head < params.heads_q; head += block_count()) {
+        const float sink = params.sink[head] * LOG2_E;
+        float share = 0;
+        for (int64_t query = me; query < params.totals->queries; query += THREADS) {
+            const sdpa_row_stats stats = params.stats[head * params.tokens_q + query];
+            // An infinite sink has all the weight, and inf - inf would be NaN.
+            share -= (sink == stats.lse ? 1 : fast_exp2(sink - stats.lse)) * stats.delta;
+        }
+        shares.of[me] = share;
+        for (int distance = THREADS / 2; distance > 0; distance /= 2) {
+            sync_block();
+            if (me < distance)
+                shares.of[me] += shares.of[me + distance];
+        }
+        if (me == 0)
+            params.dsink[head] = shares.of[0];
+        sync_block();
+    }
+}
+
+const kiln_kernel KERNEL = {"sdpa_bwd_dsink", reinterpret_cast<const void *>(sdpa_bwd_dsink), THREADS, sizeof(Shares)};
+
+} // namespace
+} // namespace kiln
+
+const kiln_kernel *sdpa_dsink_kernel() { return &kiln::KERNEL; }

@@ -1,0 +1,241 @@
+// Attention backward with wgmma and TMA. roles.cuh describes the passes.
+//
+// In its turn a consumer issues the previous step's sums, then this step's scores and dscores. The previous step may
+// belong to the previous item. dscores is issued only once the sums are done, since it takes their operands' registers.
+#include "sdpa/pipeline.cuh"
+
+namespace kiln {
+namespace {
+
+template <class Element, Result R, int Dqk, int Dv, class Tiles>
+struct Shape : Roles<R, Dqk, Dv>, Tiles {
+    using T = Element;
+};
+
+template <class S>
+struct Consumer : ConsumerBase<S> {
+    using Base = ConsumerBase<S>;
+    using Base::Base;
+    using Base::first_at, Base::second_at, Base::work_at, Base::params, Base::pipeline, Base::turns;
+    using T = typename S::T;
+
+    float scores[S::STEP / 2], dscores[S::STEP / 2];
+    uint32_t gradient[S::STEP / 4], weights[S::STEP / 4];
+    float first_sum[S::FIRST_CHUNK / 2], second_sum[S::SECOND_CHUNK / 2];
+    RowStats row_stats;
+    Cursor<S::STATS_STAGES> stats_at;
+    int steps_left, heads_left, column;
+
+    KILN_DEVICE const Work &work() const { return pipeline.works[work_at.stage]; }
+
+    KILN_DEVICE void begin_head() {
+        steps_left = warp_uniform(work().steps);
+        column = work().first_column;
+    }
+
+    KILN_DEVICE bool begin_item() {
+        if (warp_uniform(pipeline.wait_for_work(work_at).steps) == 0)
+            return false;
+        heads_left = S::OWNS_KEYS ? params.group : 1;
+        begin_head();
+        if constexpr (!S::OWNS_KEYS)
+            row_stats.compute<T>(params, work(), work().row + this->warp_row);
+        this->own_ring().wait(this->own_at);
+        return true;
+    }
+
+    KILN_DEVICE void release_first() {
+        pipeline.first_ring.release(first_at);
+        first_at.advance();
+    }
+
+    KILN_DEVICE void release_second() {
+        pipeline.second_ring.release(second_at);
+        second_at.advance();
+    }
+
+    KILN_DEVICE void issue_sums(const Work &of) {
+        if constexpr (S::SUMS_SECOND) {
+            pipeline.second_ring.wait(second_at);
+            issue_accumulate<T>(second_sum, weights, pipeline.second[second_at.stage], 0);
+        }
+        if constexpr (S::SUMS_FIRST)
+            issue_accumulate<T>(first_sum, gradient, pipeline.first[first_at.stage],
+                                S::FIRST_WIDTH > SDPA_CHUNK ? of.chunk * SDPA_CHUNK : 0);
+    }
+
+    KILN_DEVICE void retire_sums() {
+        if constexpr (S::SUMS_FIRST) {
+            pin_registers(first_sum);
+            release_first();
+        }
+        if constexpr (S::SUMS_SECOND) {
+            pin_registers(second_sum);
+            release_second();
+        }
+    }
+
+    KILN_DEVICE void issue_scores(Cursor<S::FIRST_STAGES> at) {
+        pipeline.first_ring.wait(at);
+        issue_by_transpose<T>(scores, this->own().first, pipeline.first[at.stage]);
+    }
+
+    KILN_DEVICE void issue_dscores() {
+        pipeline.second_ring.wait(second_at);
+        issue_by_transpose<T>(dscores, this->own().second, pipeline.second[second_at.stage]);
+    }
+
+    KILN_DEVICE void take_turn(const Work &summed) {
+        turns.take();
+        issue_sums(summed);
+        Cursor<S::FIRST_STAGES> next = first_at;
+        if constexpr (S::SUMS_FIRST)
+            next.advance();
+        issue_scores(next);
+        if constexpr (!S::SUMS_FIRST)
+            turns.pass();
+        wgmma_wait<1>();
+        retire_sums();
+        if constexpr (S::SUMS_FIRST) {
+            issue_dscores();
+            turns.pass();
+        }
+    }
+
+    template <class Stats>
+    KILN_DEVICE void make_operands(const Stats &stats) {
+        const bool capped = params.softcap_log2 > 0;
+        const int row = work().row + this->warp_row;
+        if constexpr (S::SUMS_FIRST) {
+            wgmma_wait<1>();
+            pin_registers(scores);
+            if (!capped)
+                weigh(scores, params.scale_log2, stats, work().band, row, column);
+        }
+        wgmma_wait<0>();
+        pin_registers(scores);
+        if constexpr (S::SUMS_FIRST)
+            pin_registers(dscores);
+        else
+            release_first();
+        if constexpr (!S::SUMS_SECOND)
+            release_second();
+        if (steps_left == 1 && heads_left == 1)
+            this->release_own();
+
+        if constexpr (S::SUMS_FIRST) {
+            if (capped) {
+                cap_scores(params, scores, dscores, stats);
+                weigh(scores, params.softcap_log2, stats, work().band, row, column);
+            }
+            pack_gradient<T>(gradient, scores, dscores, stats);
+        } else {
+            weigh(scores, shape_scores(params, scores), stats, work().band, row, column);
+        }
+        if constexpr (S::SUMS_SECOND)
+            pack_operand<T>(weights, scores);
+    }
+
+    KILN_DEVICE void finish_step() {
+        if constexpr (S::OWNS_KEYS) {
+            pipeline.stats_ring.wait(stats_at);
+            make_operands(pipeline.stats[stats_at.stage]);
+            sync_warp();
+            pipeline.stats_ring.release(stats_at);
+            stats_at.advance();
+        } else {
+            make_operands(row_stats);
+        }
+        column += S::STEP;
+        if (--steps_left == 0 && --heads_left > 0)
+            begin_head();
+    }
+
+    KILN_DEVICE void finish_item(Cursor<S::WORK_STAGES> at) {
+        const Work &ended = pipeline.works[at.stage];
+        if constexpr (S::SUMS_FIRST)
+            store_gradient<S>(params, ended, S::FIRST_RESULT, ended.row + this->warp_row, first_sum);
+        if constexpr (S::SUMS_SECOND)
+            store_gradient<S>(params, ended, S::SECOND_RESULT, ended.row + this->warp_row, second_sum);
+        pipeline.release_work(at);
+    }
+
+    KILN_DEVICE void run() {
+        if (!begin_item())
+            return;
+        turns.open();
+        turns.take();
+        issue_scores(first_at);
+        if constexpr (S::SUMS_FIRST)
+            issue_dscores();
+        turns.pass();
+        finish_step();
+        for (;;) {
+            clear(first_sum);
+            clear(second_sum);
+            while (steps_left > 0) {
+                take_turn(work());
+                finish_step();
+            }
+
+            const Cursor<S::WORK_STAGES> ended = work_at;
+            work_at.advance();
+            if (!begin_item()) {
+                issue_sums(pipeline.works[ended.stage]);
+                wgmma_wait<0>();
+                retire_sums();
+                finish_item(ended);
+                return;
+            }
+            take_turn(pipeline.works[ended.stage]);
+            finish_step();
+            finish_item(ended);
+        }
+    }
+};
+
+template <class S>
+KILN_KERNEL(S::THREADS, 1)
+sdpa_bwd_hopper(KILN_ARGS(sdpa_hopper_params) params) {
+    run_pipeline<S, Consumer<S>>(params);
+}
+
+template <class T, int Dqk, int Dv>
+struct Head {
+    template <Result R, class Tiles>
+    static sdpa_pass pass() {
+        using S = Shape<T, R, Dqk, Dv, Tiles>;
+        const kiln_kernel kernel = {"sdpa_bwd_hopper", reinterpret_cast<const void *>(sdpa_bwd_hopper<S>), S::THREADS,
+                                    sizeof(Pipeline<S>)};
+        return S::pass(kernel, S::ROWS, S::STEP);
+    }
+
+    template <class Dq, class DkAndDv>
+    static sdpa_variant two_passes() {
+        return {Dqk, Dv, {pass<Result::DQ, Dq>(), pass<Result::DK_AND_DV, DkAndDv>()}};
+    }
+
+    // For heads so wide that dk and dv together outgrow the registers.
+    template <class DqOrDk, class DvAlone>
+    static sdpa_variant three_passes() {
+        return {Dqk, Dv, {pass<Result::DQ, DqOrDk>(), pass<Result::DK, DqOrDk>(), pass<Result::DV, DvAlone>()}};
+    }
+};
+
+template <class T>
+const sdpa_variant *variants() {
+    static const sdpa_variant all[] = {
+        Head<T, 64, 64>::template two_passes<Tiling<2, 128, 2, 4, 4>, Tiling<2, 128, 2, 4, 4>>(),
+        Head<T, 128, 128>::template two_passes<Tiling<2, 128, 1, 3, 2>, Tiling<2, 64, 1, 4, 4>>(),
+        Head<T, 192, 128>::template two_passes<Tiling<2, 80, 1, 3, 2>, Tiling<2, 32, 1, 4, 4>>(),
+        Head<T, 256, 256>::template three_passes<Tiling<2, 48, 1, 2, 2>, Tiling<2, 64, 1, 2, 3>>(),
+        Head<T, 512, 512>::template three_passes<Tiling<1, 16, 1, 3, 3>, Tiling<1, 48, 1, 2, 2>>()};
+    return all;
+}
+
+} // namespace
+} // namespace kiln
+
+const sdpa_variant *sdpa_bwd_hopper(kiln_dtype dtype) {
+    return dtype == KILN_F16 ? kiln::variants<kiln::F16>() : kiln::variants<kiln::BF16>();
+}

@@ -1,0 +1,147 @@
+/* Enqueues a call: the prepare kernel, the chosen candidate's passes, then whatever finishes them. */
+#include <math.h>
+#include <string.h>
+
+#include "core/region.h"
+#include "core/status.h"
+#include "sdpa/plan.h"
+
+/* Enough one-warp blocks to keep the memory system busy, and to even out their ends. */
+enum { DECODE_ITEMS_PER_MULTIPROCESSOR = 32 };
+
+static void *workspace_part(const sdpa_call *call, int64_t offset) {
+    return (char *)call->args.workspace.data + offset;
+}
+
+static int64_t tile_tokens(const sdpa_route *route, const sdpa_pass *pass) { return pass->rows >> route->pack_shift; }
+
+/* Each sequence may end in a partial tile, and no tile is empty. */
+static int64_t most_tiles(const sdpa_call *call, int side, int64_t tokens_each) {
+    const int64_t tokens = call->sides[side]->tokens;
+    return kiln_min(tokens / tokens_each + call->args.batch, tokens);
+}
+
+static int64_t own_heads(const sdpa_plan *plan, const sdpa_route *route, int owner) {
+    const int64_t group = plan->desc.heads_q / plan->desc.heads_kv;
+    return plan->desc.heads_kv * (owner == SDPA_KEYS ? 1 : kiln_ceil_div(group, (int64_t)1 << route->pack_shift));
+}
+
+static int32_t count_splits(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route *route) {
+    if (route->candidate->style != SDPA_DECODE)
+        return 1;
+    const int64_t tiles =
+        kiln_max(kiln_max(call->args.queries.tokens / tile_tokens(route, route->passes), 1), call->args.batch);
+    const int64_t wanted = kiln_ceil_div((int64_t)plan->base.device.multiprocessors * DECODE_ITEMS_PER_MULTIPROCESSOR,
+                                         tiles * own_heads(plan, route, SDPA_QUERIES));
+    return (int32_t)kiln_max(
+        kiln_min(wanted, sdpa_most_splits(plan, call->args.queries.tokens, call->args.keys.tokens)), 1);
+}
+
+static sdpa_params describe_call(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route *route,
+                                 const sdpa_workspace *workspace) {
+    const kiln_sdpa_desc *desc = &plan->desc;
+    sdpa_params params = {
+        .sequences = workspace_part(call, workspace->sequences),
+        .totals = call->args.workspace.data,
+        .sink = call->args.sink.data,
+        .dsink = call->args.dsink.data,
+        .stats = workspace_part(call, workspace->stats),
+        .partials = workspace_part(call, workspace->partials),
+        .tokens_q = call->args.queries.tokens,
+        .batch = (int32_t)call->args.batch,
+        .heads_q = desc->heads_q,
+        .group = desc->heads_q / desc->heads_kv,
+        .d_qk = desc->d_qk,
+        .d_v = desc->d_v,
+        .splits = count_splits(plan, call, route),
+        .chunks = (int32_t)kiln_ceil_div(plan->backward ? kiln_max(desc->d_qk, desc->d_v) : desc->d_v, SDPA_CHUNK),
+        .pack_shift = route->pack_shift,
+        .diagonal = desc->diagonal,
+        .window_left = desc->window_left,
+        .window_right = desc->window_right,
+        .scale = desc->scale,
+        .scale_log2 = (float)(desc->scale * M_LOG2E),
+        .softcap_log2 = (float)(desc->softcap * M_LOG2E),
+        .tanh_scale = desc->softcap > 0 ? desc->scale / desc->softcap : 0};
+    for (int t = 0; t < SDPA_TENSORS; t++) {
+        const kiln_sdpa_strides *s = &plan->operands[t].strides;
+        params.tensors[t] = (sdpa_view){call->tensors[t]->buffer.data, s->token, s->head, s->dim};
+    }
+    return params;
+}
+
+static sdpa_schedule describe_schedule(const sdpa_plan *plan, const sdpa_route *route, const sdpa_pass *pass,
+                                       const sdpa_params *params, sdpa_slot *slots) {
+    const int64_t units = own_heads(plan, route, pass->owner) * params->splits * params->chunks;
+    /* Without a mask all tiles take equally long, so there is nothing to gain from mixing heads. */
+    const bool is_masked = params->window_left >= 0 || params->window_right >= 0;
+    const int64_t cached_rows = plan->base.device.l2_bytes * 2 / 5 / (2 * (int64_t)(params->d_qk + params->d_v));
+    const int64_t streamed_heads = pass->owner == SDPA_KEYS ? plan->desc.heads_q : plan->desc.heads_kv;
+    return (sdpa_schedule){slots, units, is_masked ? cached_rows * units / streamed_heads : 0,
+                           (int32_t)tile_tokens(route, pass)};
+}
+
+static kiln_status launch_pass(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route *route,
+                               const sdpa_params *params, kiln_stream stream) {
+    const sdpa_pass *pass = &route->passes[params->pass];
+    const int64_t items = most_tiles(call, pass->owner, params->schedule.tile_tokens) * params->schedule.units;
+    if (route->candidate->base.engine != KILN_ENGINE_HOPPER)
+        return kiln_plan_launch(&plan->base, &pass->kernel, items, params, sizeof *params, stream);
+    sdpa_hopper_params with_maps = {.call = *params};
+    memcpy(with_maps.maps, route->maps[params->pass], sizeof with_maps.maps);
+    return kiln_plan_launch(&plan->base, &pass->kernel, kiln_min(items, plan->base.device.multiprocessors), &with_maps,
+                            sizeof with_maps, stream);
+}
+
+static kiln_status launch(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route *route,
+                          const sdpa_workspace *workspace, sdpa_prepare_params *prepare, kiln_stream stream) {
+    sdpa_params params = describe_call(plan, call, route, workspace);
+    prepare->sequences = workspace_part(call, workspace->sequences);
+    prepare->totals = params.totals;
+    prepare->batch = params.batch;
+    for (const sdpa_pass *pass = route->passes; pass < route->passes + route->pass_count; pass++)
+        prepare->schedules[pass->owner] =
+            describe_schedule(plan, route, pass, &params, workspace_part(call, workspace->slots[pass->owner]));
+    KILN_TRY(kiln_plan_launch(&plan->base, sdpa_prepare_kernel(), 1, prepare, sizeof *prepare, stream));
+
+    for (params.pass = 0; params.pass < route->pass_count; params.pass++) {
+        params.schedule = prepare->schedules[route->passes[params.pass].owner];
+        KILN_TRY(launch_pass(plan, call, route, &params, stream));
+    }
+    if (params.splits > 1)
+        KILN_TRY(kiln_plan_launch(&plan->base, sdpa_combine_kernel(plan->desc.dtype),
+                                  kiln_ceil_div(params.tokens_q * params.heads_q, SDPA_COMBINE_ROWS), &params,
+                                  sizeof params, stream));
+    if (plan->backward && params.dsink)
+        KILN_TRY(kiln_plan_launch(&plan->base, sdpa_dsink_kernel(), params.heads_q, &params, sizeof params, stream));
+    return KILN_OK;
+}
+
+kiln_status kiln_sdpa_execute(const kiln_plan *base, const kiln_sdpa_args *given, kiln_stream stream,
+                              const kiln_candidate **chosen) {
+    const sdpa_plan *plan = NULL;
+    sdpa_call call;
+    const kiln_sdpa_args *args = &call.args;
+    if (chosen)
+        *chosen = NULL;
+    KILN_TRY(sdpa_plan_of(base, &plan));
+    call = (sdpa_call){
+        .tensors = {&args->q, &args->out, &args->lse, &args->dout, &args->dq, &args->k, &args->v, &args->dk, &args->dv},
+        .sides = {&args->queries, &args->keys}};
+    KILN_TRY(kiln_read_struct("args", given, KILN_SIZE_THROUGH(kiln_sdpa_args, dsink), &call.args, sizeof call.args));
+
+    sdpa_workspace workspace;
+    sdpa_prepare_params prepare = {0};
+    const sdpa_route *route = NULL;
+    KILN_TRY(sdpa_lay_out_workspace(plan, args->batch, args->queries.tokens, args->keys.tokens, &workspace));
+    KILN_TRY(sdpa_check_call(plan, &call, workspace.bytes, &prepare));
+    KILN_TRY(sdpa_choose_route(plan, &call, &route));
+    KILN_TRY(kiln_plan_check_device(base));
+    if (chosen)
+        *chosen = &route->candidate->base;
+
+    kiln_plan_observe(base, &plan->desc, args, &route->candidate->base, stream, false);
+    KILN_TRY(launch(plan, &call, route, &workspace, &prepare, stream));
+    kiln_plan_observe(base, &plan->desc, args, &route->candidate->base, stream, true);
+    return KILN_OK;
+}

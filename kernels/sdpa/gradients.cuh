@@ -1,0 +1,154 @@
+// The backward's arithmetic between its matrix products, for both engines.
+#pragma once
+
+#include "sdpa/softmax.cuh"
+
+namespace kiln {
+
+struct HeadRange {
+    int first, end;
+};
+
+// A key head is seen by a whole group of query heads.
+template <class S>
+KILN_DEVICE HeadRange streamed_heads(const sdpa_params &params, const Work &work) {
+    if constexpr (S::OWNS_KEYS)
+        return {work.head * params.group, (work.head + 1) * params.group};
+    else
+        return {work.head / params.group, work.head / params.group + 1};
+}
+
+KILN_DEVICE sdpa_row_stats &stats_of(const sdpa_params &params, const Work &work, int head, int query) {
+    return params.stats[head * params.tokens_q + work.sequence.queries_before + query];
+}
+
+// This lane's quarter of dout . out.
+template <class T>
+KILN_DEVICE float partial_delta(const sdpa_params &params, const Work &work, int query) {
+    const T *out = row_of<const T>(params, work.sequence, SDPA_OUT, query, work.head);
+    const T *dout = row_of<const T>(params, work.sequence, SDPA_DOUT, query, work.head);
+    const int64_t out_stride = params.tensors[SDPA_OUT].dim, dout_stride = params.tensors[SDPA_DOUT].dim;
+    const int quarter = lane_index() & 3;
+    float delta = 0;
+    if (out_stride != 1 || dout_stride != 1 ||
+        (reinterpret_cast<uintptr_t>(out) | reinterpret_cast<uintptr_t>(dout)) % 16 != 0) {
+        KILN_KEEP_ROLLED
+        for (int column = quarter; column < params.d_v; column += 4)
+            delta = multiply_add(to_float(out[column * out_stride]), to_float(dout[column * dout_stride]), delta);
+        return delta;
+    }
+    constexpr int IN_FLIGHT = 4;
+    KILN_KEEP_ROLLED
+    for (int first = quarter * VECTOR; first < params.d_v; first += IN_FLIGHT * 4 * VECTOR) {
+        Vector<T> a[IN_FLIGHT] = {}, b[IN_FLIGHT] = {};
+        KILN_UNROLL
+        for (int i = 0; i < IN_FLIGHT; i++) {
+            const int column = first + i * 4 * VECTOR;
+            if (column < params.d_v) {
+                a[i] = Vector<T>::at(out + column);
+                b[i] = Vector<T>::at(dout + column);
+            }
+        }
+        KILN_UNROLL
+        for (int i = 0; i < IN_FLIGHT * VECTOR; i++)
+            delta = multiply_add(a[i / VECTOR][i % VECTOR], b[i / VECTOR][i % VECTOR], delta);
+    }
+    return delta;
+}
+
+// The statistics of a lane's two rows, in the pass that owns queries. It leaves them for the passes that follow.
+struct RowStats {
+    sdpa_row_stats rows[2];
+
+    template <class T>
+    KILN_DEVICE void compute(const sdpa_params &params, const Work &work, int first_row) {
+        KILN_UNROLL
+        for (int half = 0; half < 2; half++) {
+            const int query = first_row + lane_row(half);
+            const bool live = query < work.sequence.length[SDPA_QUERIES];
+            const float given = live ? *row_of<float>(params, work.sequence, SDPA_LSE, query, work.head) : INFINITY;
+            rows[half].delta = quad_sum(live ? partial_delta<T>(params, work, query) : 0);
+            rows[half].lse = given == -INFINITY ? INFINITY : given * LOG2_E;
+            if (live && work.chunk == 0 && lane_column() == 0)
+                stats_of(params, work, work.head, query) = rows[half];
+        }
+    }
+
+    KILN_DEVICE float lse(int i) const { return rows[fragment_half(i)].lse; }
+    KILN_DEVICE float delta(int i) const { return rows[fragment_half(i)].delta; }
+};
+
+// The statistics of a step's queries, in shared memory, for a pass that owns keys.
+template <int Step>
+struct alignas(8) ColumnStats {
+    float lses[Step], deltas[Step];
+
+    template <int Threads>
+    KILN_DEVICE void load(const sdpa_params &params, const Work &work, int head, int first_query, int thread) {
+        constexpr int EACH = (Step + Threads - 1) / Threads;
+        sdpa_row_stats loaded[EACH];
+        KILN_UNROLL
+        for (int i = 0; i < EACH; i++) {
+            const int query = first_query + thread + i * Threads;
+            loaded[i] = query < work.band.columns ? stats_of(params, work, head, query) : sdpa_row_stats{INFINITY, 0};
+        }
+        KILN_UNROLL
+        for (int i = 0; i < EACH; i++) {
+            if (thread + i * Threads < Step) {
+                lses[thread + i * Threads] = loaded[i].lse;
+                deltas[thread + i * Threads] = loaded[i].delta;
+            }
+        }
+    }
+
+    KILN_DEVICE float lse(int i) const { return lses[lane_column() + fragment_column(i)]; }
+    KILN_DEVICE float delta(int i) const { return deltas[lane_column() + fragment_column(i)]; }
+};
+
+// Turns scores into normalised weights, given the factor that makes logits of them.
+template <int Count, class Stats>
+KILN_DEVICE void weigh(float (&scores)[Count], float unit, const Stats &stats, const Band &band, int first_row,
+                       int first_column) {
+    KILN_UNROLL
+    for (int i = 0; i < Count; i++)
+        scores[i] = multiply_add(scores[i], unit, -stats.lse(i));
+    band.mask(scores, first_row, 0, first_column);
+    KILN_UNROLL
+    for (int i = 0; i < Count; i++)
+        scores[i] = fast_exp2(scores[i]);
+}
+
+// Applies the softcap to the scores, and its slope to the distance of dscores from delta.
+template <int Count, class Stats>
+KILN_DEVICE void cap_scores(const sdpa_params &params, float (&scores)[Count], float (&dscores)[Count],
+                            const Stats &stats) {
+    KILN_UNROLL
+    for (int i = 0; i < Count; i++) {
+        scores[i] = accurate_tanh(scores[i] * params.tanh_scale);
+        dscores[i] = multiply_add(stats.delta(i) - dscores[i], scores[i] * scores[i], dscores[i]);
+    }
+}
+
+// The gradient of the logits, rounded into the left operand of a product. The scale is left for the end.
+template <class T, int Count, class Stats>
+KILN_DEVICE void pack_gradient(uint32_t (&operand)[Count / 2], const float (&weights)[Count],
+                               const float (&dscores)[Count], const Stats &stats) {
+    KILN_UNROLL
+    for (int i = 0; i < Count; i += 2)
+        operand[i / 2] = pack_pair<T>(weights[i] * (dscores[i] - stats.delta(i)),
+                                      weights[i + 1] * (dscores[i + 1] - stats.delta(i + 1)));
+}
+
+// Writes the warp's 16 rows of a gradient.
+template <class S, int Count>
+KILN_DEVICE void store_gradient(const sdpa_params &params, const Work &work, int tensor, int first_row,
+                                const float (&sum)[Count]) {
+    KILN_UNROLL
+    for (int half = 0; half < 2; half++) {
+        const int row = first_row + lane_row(half);
+        store_result<typename S::T>(params, work, tensor, row, work.head, row < work.sequence.length[S::OWNER], sum,
+                                    half, tensor == SDPA_DV ? 1 : params.scale);
+    }
+}
+
+} // namespace kiln

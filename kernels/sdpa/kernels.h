@@ -1,0 +1,36 @@
+/* The attention kernels as data, for the host to choose from. */
+#ifndef KILN_SDPA_KERNELS_H
+#define KILN_SDPA_KERNELS_H
+
+#include "sdpa/params.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* One launch. A block keeps `rows` rows of the side it owns, and streams the other side past them `step` at a time. */
+typedef struct sdpa_pass {
+    kiln_kernel kernel;
+    int owner, rows, step;
+    int operands[SDPA_OPERANDS]; /* Tensors; negative where the pass has no such operand. */
+} sdpa_pass;
+
+/* The passes that serve head sizes up to these. Narrower heads are padded with zeros on the chip. */
+typedef struct sdpa_variant {
+    int d_qk, d_v;
+    sdpa_pass passes[SDPA_MAX_PASSES]; /* Unused ones have no entry. */
+} sdpa_variant;
+
+/* Each returns variants by growing head size. The last serves KILN_SDPA_MAX_HEAD_SIZE. */
+typedef const sdpa_variant *sdpa_variants(kiln_dtype dtype);
+sdpa_variants sdpa_fwd_portable_tiled, sdpa_fwd_portable_decode, sdpa_fwd_hopper_wide, sdpa_fwd_hopper_square;
+sdpa_variants sdpa_bwd_portable, sdpa_bwd_hopper;
+
+const kiln_kernel *sdpa_prepare_kernel(void);
+const kiln_kernel *sdpa_combine_kernel(kiln_dtype dtype);
+const kiln_kernel *sdpa_dsink_kernel(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

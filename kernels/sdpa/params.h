@@ -1,0 +1,109 @@
+/* What the host tells the attention kernels, and what they leave for each other in the workspace. */
+#ifndef KILN_SDPA_PARAMS_H
+#define KILN_SDPA_PARAMS_H
+
+#include "device/runtime.h"
+#include "kiln/sdpa.h"
+
+enum { SDPA_QUERIES, SDPA_KEYS, SDPA_SIDES };
+
+/* The tensors before SDPA_K have a row for each query, and the rest one for each key. */
+enum { SDPA_Q, SDPA_OUT, SDPA_LSE, SDPA_DOUT, SDPA_DQ, SDPA_K, SDPA_V, SDPA_DK, SDPA_DV, SDPA_TENSORS };
+
+enum {
+    SDPA_MAX_PASSES = 3,
+    SDPA_CHUNK = 256, /* Wider results are summed in chunks of this many columns, one chunk to an item. */
+    SDPA_COMBINE_ROWS = 4
+};
+
+/* A sequence once its lengths are clamped: every row below them is inside its buffer. */
+typedef struct sdpa_sequence {
+    int64_t start[SDPA_TENSORS];
+    int64_t queries_before;
+    int32_t length[SDPA_SIDES];
+} sdpa_sequence;
+
+/* A sequence's place in a schedule. Neighbours with equally many tiles form a band. */
+typedef struct sdpa_slot {
+    int64_t first_tile, band_first_tile;
+    int64_t section; /* Pairs of a sequence and a unit that run together, sharing the L2 cache. */
+    int32_t sequence, tiles, band_first, band_size;
+} sdpa_slot;
+
+typedef struct sdpa_totals {
+    int64_t tiles[SDPA_SIDES];
+    int64_t queries;
+    int64_t claimed[SDPA_MAX_PASSES];
+} sdpa_totals;
+
+/* An item is one tile of the side that a pass owns, for one unit. */
+typedef struct sdpa_schedule {
+    sdpa_slot *slots;
+    int64_t units;        /* Heads, times key splits, times chunks. */
+    int64_t section_rows; /* A section's size times the length of the side it streams. */
+    int32_t tile_tokens;
+} sdpa_schedule;
+
+typedef struct sdpa_placement {
+    const int64_t *offsets;
+    int64_t unit, token;
+    int64_t last_start; /* The last element at which a row fits; negative if none does. */
+    int64_t max_index;  /* The largest multiple of `unit`, and the most rows, that could fit. */
+    int64_t max_rows;
+    bool used;
+} sdpa_placement;
+
+typedef struct sdpa_lengths {
+    const int32_t *cu_seqlens, *lengths;
+    int64_t tokens, longest;
+} sdpa_lengths;
+
+typedef struct sdpa_prepare_params {
+    sdpa_placement tensors[SDPA_TENSORS];
+    sdpa_lengths sides[SDPA_SIDES];
+    sdpa_schedule schedules[SDPA_SIDES]; /* The forward has none for the keys. */
+    sdpa_sequence *sequences;
+    sdpa_totals *totals;
+    int32_t batch;
+} sdpa_prepare_params;
+
+typedef struct sdpa_view {
+    void *data;
+    int64_t token, head, dim;
+} sdpa_view;
+
+/* Two values for each query and head, laid out [head][query]. */
+typedef struct __attribute__((aligned(8))) sdpa_row_stats {
+    float lse;   /* In base 2, and +inf for a row that sees nothing. */
+    float delta; /* dout . out */
+} sdpa_row_stats;
+
+enum { SDPA_OWN_FIRST, SDPA_OWN_SECOND, SDPA_STREAMED_FIRST, SDPA_STREAMED_SECOND, SDPA_OPERANDS };
+
+typedef struct sdpa_params {
+    sdpa_view tensors[SDPA_TENSORS];
+    sdpa_schedule schedule;
+    const sdpa_sequence *sequences;
+    sdpa_totals *totals;
+    const float *sink;
+    float *dsink;
+    sdpa_row_stats *stats;
+    float *partials; /* [query][head][split]: d_v sums, then their maximum and total weight. */
+    int64_t tokens_q;
+    int32_t batch, pass;
+    int32_t heads_q, group, d_qk, d_v;
+    int32_t splits, chunks;
+    int32_t pack_shift; /* A tile holds 2^pack_shift heads of each of its tokens. */
+    int32_t diagonal, window_left, window_right;
+    float scale;
+    float scale_log2;   /* scale * log2(e) */
+    float softcap_log2; /* softcap * log2(e) */
+    float tanh_scale;   /* scale / softcap */
+} sdpa_params;
+
+typedef struct sdpa_hopper_params {
+    kiln_tensor_map maps[SDPA_OPERANDS];
+    sdpa_params call;
+} sdpa_hopper_params;
+
+#endif

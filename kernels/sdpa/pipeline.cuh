@@ -1,0 +1,217 @@
+// The Hopper engine's shared memory and its producer warpgroup, for every pass.
+//
+// Blocks are persistent. Warp 0 claims items and loads the rows that they own; warps 1 and 2 stream the other side;
+// warp 3 streams the queries' statistics when the block owns keys. Each runs as far ahead as its ring allows, across
+// items too, so consumers never drain the pipeline between items.
+#pragma once
+
+#include "sdpa/gradients.cuh"
+#include "tiles/hopper.cuh"
+
+namespace kiln {
+
+template <int Consumers, int Step, int OwnStages, int FirstStages, int SecondStages>
+struct Tiling {
+    static constexpr int CONSUMERS = Consumers, STEP = Step, ROWS = 64 * Consumers;
+    static constexpr int THREADS = (Consumers + 1) * WARPGROUP;
+    static constexpr int OWN_STAGES = OwnStages, FIRST_STAGES = FirstStages, SECOND_STAGES = SecondStages;
+    static constexpr int WORK_STAGES = 4, STATS_STAGES = 3;
+};
+
+template <class S>
+struct Pipeline {
+    using T = typename S::T;
+    // An item is claimed this many steps before it is needed: early enough to hide finding it, and late enough that a
+    // block with a long item does not sit on work that an idle one could do.
+    static constexpr int CLAIM_LEAD = 3;
+
+    OwnTiles<S, 64> own[S::CONSUMERS][S::OWN_STAGES];
+    Tile<S::STEP, S::FIRST_WIDTH> first[S::FIRST_STAGES];
+    Tile<S::STEP, S::SECOND_WIDTH> second[S::SECOND_STAGES];
+    ColumnStats<S::OWNS_KEYS ? S::STEP : 2> stats[S::STATS_STAGES];
+    Work works[S::WORK_STAGES];
+    Ring<S::OWN_STAGES> own_rings[S::CONSUMERS];
+    Ring<S::FIRST_STAGES> first_ring;
+    Ring<S::SECOND_STAGES> second_ring;
+    Ring<S::STATS_STAGES> stats_ring;
+    Ring<S::WORK_STAGES> work_ring;
+    Mbarrier claim;
+
+    KILN_DEVICE void init() {
+        constexpr int CONSUMER_WARPS = 4 * S::CONSUMERS;
+        if (thread_index() == 0) {
+            for (auto &ring : own_rings)
+                ring.init(4);
+            first_ring.init(CONSUMER_WARPS);
+            second_ring.init(CONSUMER_WARPS);
+            stats_ring.init(CONSUMER_WARPS);
+            work_ring.init(CONSUMER_WARPS + (S::OWNS_KEYS ? 3 : 2));
+            mbarrier_init(claim, 1);
+            fence_async_proxy();
+        }
+        sync_block();
+    }
+
+    KILN_DEVICE void produce(const sdpa_hopper_params &params) {
+        const int warp = warp_uniform(thread_index() / WARP);
+        if (warp == 3) {
+            if constexpr (S::OWNS_KEYS)
+                stream_stats(params.call);
+        } else if (lane_index() == 0) {
+            if (warp == 0)
+                schedule(params);
+            else if (warp == 1)
+                stream<SDPA_STREAMED_FIRST>(params, first, first_ring);
+            else
+                stream<SDPA_STREAMED_SECOND>(params, second, second_ring);
+        }
+    }
+
+    KILN_DEVICE const Work &wait_for_work(Cursor<S::WORK_STAGES> at, CallSite site = CallSite::here()) {
+        work_ring.wait(at, site);
+        return works[at.stage];
+    }
+
+    // The whole warp must call it.
+    KILN_DEVICE void release_work(Cursor<S::WORK_STAGES> at) {
+        sync_warp();
+        work_ring.release(at);
+    }
+
+private:
+    KILN_DEVICE static RowRun run_of(const sdpa_params &call, const Work &work, int tensor, int head) {
+        return RowRun::at(row_of<const T>(call, work.sequence, tensor, 0, head), call.tensors[tensor].token,
+                          work.sequence.length[tensor >= SDPA_K ? SDPA_KEYS : SDPA_QUERIES]);
+    }
+
+    KILN_DEVICE void load_own(const sdpa_hopper_params &params, const Work &work, Cursor<S::OWN_STAGES> at) {
+        const RowRun first_run = run_of(params.call, work, S::OWN_FIRST, work.head);
+        const RowRun second_run = S::SUMS_FIRST ? run_of(params.call, work, S::OWN_SECOND, work.head) : RowRun{};
+        // The slots free up only just before they are needed again, so the rows wait in the L2 cache.
+        KILN_KEEP_ROLLED
+        for (int row = work.row; row < work.row + S::ROWS; row += 64) {
+            tma_prefetch_rows<S::FIRST_WIDTH>(params.maps[SDPA_OWN_FIRST], first_run, row);
+            if constexpr (S::SUMS_FIRST)
+                tma_prefetch_rows<S::SECOND_WIDTH>(params.maps[SDPA_OWN_SECOND], second_run, row);
+        }
+        KILN_KEEP_ROLLED
+        for (int consumer = 0; consumer < S::CONSUMERS; consumer++) {
+            auto &tiles = own[consumer][at.stage];
+            const int row = work.row + 64 * consumer;
+            Mbarrier &full = own_rings[consumer].acquire(at);
+            mbarrier_arrive_expecting(full, sizeof tiles);
+            tma_load_tile(tiles.first, params.maps[SDPA_OWN_FIRST], first_run, row, 0, full);
+            if constexpr (S::SUMS_FIRST)
+                tma_load_tile(tiles.second, params.maps[SDPA_OWN_SECOND], second_run, row, 0, full);
+        }
+    }
+
+    KILN_DEVICE void schedule(const sdpa_hopper_params &params) {
+        Cursor<S::WORK_STAGES> at;
+        Cursor<S::OWN_STAGES> own_at;
+        int64_t item = block_index();
+        for (int parity = 0;; parity ^= 1) {
+            Mbarrier &full = work_ring.acquire(at);
+            Work &work = works[at.stage];
+            find_work<S::OWNER, S::STEP>(params.call, item, work);
+            mbarrier_arrive(full);
+            if (work.steps == 0)
+                return;
+            load_own(params, work, own_at);
+            at.advance();
+            own_at.advance();
+            mbarrier_wait(claim, parity);
+            item = block_count() + atomic_increment(&params.call.totals->claimed[params.call.pass]);
+        }
+    }
+
+    template <int Operand, class Slot, int Stages>
+    KILN_DEVICE void stream(const sdpa_hopper_params &params, Slot (&slots)[Stages], Ring<Stages> &ring) {
+        constexpr bool IS_FIRST = Operand == SDPA_STREAMED_FIRST;
+        Cursor<Stages> at;
+        for (Cursor<S::WORK_STAGES> work_at;; work_at.advance()) {
+            const Work &work = wait_for_work(work_at);
+            if (work.steps == 0)
+                return;
+            const int column = IS_FIRST || S::SUMS_FIRST ? 0 : work.chunk * SDPA_CHUNK;
+            const HeadRange heads = streamed_heads<S>(params.call, work);
+            const int claim_step = greater(work.steps - CLAIM_LEAD, 0);
+            for (int head = heads.first; head < heads.end; head++) {
+                const RowRun run = run_of(params.call, work, IS_FIRST ? S::STREAMED_FIRST : S::STREAMED_SECOND, head);
+                KILN_KEEP_ROLLED
+                for (int step = 0; step < work.steps; step++, at.advance()) {
+                    if (IS_FIRST && step == claim_step && head + 1 == heads.end)
+                        mbarrier_arrive(claim);
+                    Mbarrier &full = ring.acquire(at);
+                    mbarrier_arrive_expecting(full, sizeof(Slot));
+                    tma_load_tile(slots[at.stage], params.maps[Operand], run, work.first_column + step * S::STEP,
+                                  column, full);
+                }
+            }
+            work_ring.release(work_at);
+        }
+    }
+
+    KILN_DEVICE void stream_stats(const sdpa_params &call) {
+        Cursor<S::STATS_STAGES> at;
+        for (Cursor<S::WORK_STAGES> work_at;; work_at.advance()) {
+            const Work &work = wait_for_work(work_at);
+            if (work.steps == 0)
+                return;
+            const HeadRange heads = streamed_heads<S>(call, work);
+            for (int head = heads.first; head < heads.end; head++) {
+                KILN_KEEP_ROLLED
+                for (int step = 0; step < work.steps; step++, at.advance()) {
+                    Mbarrier &full = stats_ring.acquire(at);
+                    stats[at.stage].template load<WARP>(call, work, head, work.first_column + step * S::STEP,
+                                                        lane_index());
+                    sync_warp();
+                    if (lane_index() == 0)
+                        mbarrier_arrive(full);
+                }
+            }
+            release_work(work_at);
+        }
+    }
+};
+
+// The body of every Hopper kernel.
+template <class S, class Consumer>
+KILN_DEVICE void run_pipeline(const sdpa_hopper_params &params) {
+    Pipeline<S> &pipeline = shared_memory<Pipeline<S>>();
+    pipeline.init();
+    const int warpgroup = warp_uniform(thread_index() / WARPGROUP);
+    if (warpgroup == 0) {
+        become_producer<S::CONSUMERS>();
+        pipeline.produce(params);
+    } else {
+        become_consumer<S::CONSUMERS>();
+        Consumer(params.call, pipeline, warpgroup - 1).run();
+    }
+}
+
+// A consumer warp's place in the pipeline.
+template <class S>
+struct ConsumerBase {
+    const sdpa_params &params;
+    Pipeline<S> &pipeline;
+    const Turns<S::CONSUMERS> turns;
+    const int warp_row; // The first of the warp's 16 rows in a tile.
+    Cursor<S::WORK_STAGES> work_at;
+    Cursor<S::OWN_STAGES> own_at;
+    Cursor<S::FIRST_STAGES> first_at;
+    Cursor<S::SECOND_STAGES> second_at;
+
+    KILN_DEVICE ConsumerBase(const sdpa_params &call, Pipeline<S> &shared, int consumer)
+        : params(call), pipeline(shared), turns{consumer}, warp_row(16 * warp_uniform(thread_index() / WARP - 4)) {}
+
+    KILN_DEVICE auto &own_ring() const { return pipeline.own_rings[turns.consumer]; }
+    KILN_DEVICE const auto &own() const { return pipeline.own[turns.consumer][own_at.stage]; }
+
+    KILN_DEVICE void release_own() {
+        own_ring().release(own_at);
+        own_at.advance();
+    }
+};
+
+} // namespace kiln

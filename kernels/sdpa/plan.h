@@ -1,0 +1,73 @@
+/* An attention plan, and the steps of executing it. */
+#ifndef KILN_SDPA_PLAN_H
+#define KILN_SDPA_PLAN_H
+
+#include "core/plan.h"
+#include "sdpa/kernels.h"
+
+#define SDPA_MAX_HEADS (1 << 20)
+#define SDPA_MAX_BATCH (1 << 30)
+#define SDPA_MAX_TOKENS ((int64_t)1 << 36)
+
+typedef enum sdpa_style { SDPA_TILED, SDPA_DECODE } sdpa_style;
+
+typedef struct sdpa_candidate {
+    kiln_candidate base;
+    sdpa_variants *variants;
+    sdpa_style style;
+} sdpa_candidate;
+
+/* A candidate made ready for one declaration. */
+typedef struct sdpa_route {
+    kiln_tensor_map maps[SDPA_MAX_PASSES][SDPA_OPERANDS];
+    const sdpa_candidate *candidate;
+    const sdpa_pass *passes;
+    int pass_count;
+    int pack_shift;
+} sdpa_route;
+
+/* One tensor of the declaration. */
+typedef struct sdpa_operand {
+    const char *name;
+    kiln_sdpa_strides strides;
+    int side, heads, width, element_bytes;
+    bool used, written;
+} sdpa_operand;
+
+typedef struct sdpa_plan {
+    kiln_plan base;
+    kiln_sdpa_desc desc;
+    bool backward;
+    sdpa_operand operands[SDPA_TENSORS];
+    sdpa_route routes[KILN_MAX_CANDIDATES];
+} sdpa_plan;
+
+/* A call's arguments, with its tensors and sides in index order. */
+typedef struct sdpa_call {
+    kiln_sdpa_args args;
+    const kiln_sdpa_tensor *tensors[SDPA_TENSORS];
+    const kiln_sdpa_side *sides[SDPA_SIDES];
+} sdpa_call;
+
+/* Byte offsets of the workspace's parts. */
+typedef struct sdpa_workspace {
+    int64_t sequences, slots[SDPA_SIDES], stats, partials, bytes;
+} sdpa_workspace;
+
+/* plan.c */
+kiln_status sdpa_plan_of(const kiln_plan *base, const sdpa_plan **plan);
+
+/* workspace.c */
+kiln_status sdpa_lay_out_workspace(const sdpa_plan *plan, int64_t batch, int64_t tokens_q, int64_t tokens_kv,
+                                   sdpa_workspace *workspace);
+int64_t sdpa_most_splits(const sdpa_plan *plan, int64_t tokens_q, int64_t tokens_kv);
+
+/* check.c: refuses what no engine could serve, and says where the prepare kernel may place each tensor. */
+kiln_status sdpa_check_call(const sdpa_plan *plan, const sdpa_call *call, int64_t workspace_bytes,
+                            sdpa_prepare_params *prepare);
+
+/* route.c */
+kiln_status sdpa_check_tma_strides(const sdpa_operand *operand);
+kiln_status sdpa_choose_route(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route **route);
+
+#endif

@@ -1,0 +1,88 @@
+/* Which of a plan's candidates serves a call, and which of those is likely to be fastest. */
+#include <inttypes.h>
+
+#include "core/region.h"
+#include "core/status.h"
+#include "sdpa/plan.h"
+#include "tiles/row_map.h"
+
+enum { TMA_ALIGNMENT = 16 };
+
+static kiln_status check_tma_stride(const sdpa_operand *operand, const char *name, int64_t stride) {
+    if (stride * operand->element_bytes % TMA_ALIGNMENT == 0)
+        return KILN_OK;
+    return KILN_DECLINE("the hopper engine needs strides of a multiple of 16 bytes, and %s's %s stride is %" PRId64
+                        " elements of %d bytes",
+                        operand->name, name, stride, operand->element_bytes);
+}
+
+kiln_status sdpa_check_tma_strides(const sdpa_operand *operand) {
+    const kiln_sdpa_strides *s = &operand->strides;
+    if (s->dim != 1)
+        return KILN_DECLINE("the hopper engine needs contiguous rows, and %s's dim stride is %" PRId64, operand->name,
+                            s->dim);
+    if (s->token * operand->element_bytes > KILN_ROW_MAP_MAX_STRIDE_BYTES)
+        return KILN_DECLINE("the hopper engine needs token strides below 2^40 bytes, and %s's is %" PRId64 " elements",
+                            operand->name, s->token);
+    KILN_TRY(check_tma_stride(operand, "token", s->token));
+    return operand->heads > 1 ? check_tma_stride(operand, "head", s->head) : KILN_OK;
+}
+
+static kiln_status check_tma_starts(const sdpa_plan *plan, const sdpa_call *call, int t) {
+    const sdpa_operand *operand = &plan->operands[t];
+    const kiln_sdpa_tensor *tensor = call->tensors[t];
+    if ((uintptr_t)tensor->buffer.data % TMA_ALIGNMENT != 0)
+        return KILN_DECLINE("the hopper engine needs addresses aligned to 16 bytes, and %s's address is %p",
+                            operand->name, tensor->buffer.data);
+    if (tensor->offsets.data)
+        return check_tma_stride(operand, "offset_unit", operand->strides.offset_unit);
+    if (!call->sides[operand->side]->cu_seqlens.data && call->args.batch > 1)
+        return check_tma_stride(operand, "batch", operand->strides.batch);
+    return KILN_OK;
+}
+
+static kiln_status check_route(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route *route) {
+    if (route->candidate->base.engine != KILN_ENGINE_HOPPER)
+        return KILN_OK;
+    /* The first pass loads every tensor that the later ones do. */
+    for (int i = 0; i < SDPA_OPERANDS; i++)
+        if (route->passes[0].operands[i] >= 0)
+            KILN_TRY(check_tma_starts(plan, call, route->passes[0].operands[i]));
+    return KILN_OK;
+}
+
+/* Time for a sequence of the mean lengths, in arbitrary units: the area that its tiles cover, over their speed. */
+static double estimate_cost(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route *route) {
+    const sdpa_pass *pass = &route->passes[0];
+    const int64_t batch = kiln_max(call->args.batch, 1);
+    const int64_t queries = kiln_max(call->args.queries.tokens / batch, 1), keys = call->args.keys.tokens / batch;
+    const int64_t tiles = kiln_ceil_div(queries, pass->rows >> route->pack_shift);
+    const double rows = (double)(tiles * pass->rows) / (1 << route->pack_shift);
+    double columns = (double)(kiln_ceil_div(kiln_max(keys, 1), pass->step) * pass->step);
+    if (plan->desc.window_right >= 0) {
+        const int64_t seen = kiln_max(keys - queries / 2, 0);
+        columns = (double)seen + (pass->rows + (pass->rows % pass->step ? pass->step : 0)) / 2.0;
+    }
+    const double engine_speed = route->candidate->base.engine == KILN_ENGINE_HOPPER ? 2 : 1;
+    /* A step has a fixed cost, and each row of the streamed side is loaded once for each tile. */
+    const double overhead = 1 + 16.0 / pass->step + 32.0 / pass->rows;
+    return rows * columns * overhead / engine_speed;
+}
+
+kiln_status sdpa_choose_route(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route **chosen) {
+    kiln_status status = KILN_OK;
+    double least = 0;
+    *chosen = NULL;
+    for (int i = 0; i < plan->base.candidate_count; i++) {
+        const sdpa_route *route = &plan->routes[i];
+        status = check_route(plan, call, route);
+        if (status != KILN_OK)
+            continue;
+        const double cost = estimate_cost(plan, call, route);
+        if (!*chosen || cost < least) {
+            *chosen = route;
+            least = cost;
+        }
+    }
+    return *chosen ? KILN_OK : status;
+}

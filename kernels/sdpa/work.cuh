@@ -1,0 +1,119 @@
+// Items of work: which rows a block owns, and which columns they see.
+#pragma once
+
+#include "sdpa/roles.cuh"
+#include "tiles/fragment.cuh"
+
+namespace kiln {
+
+// Row r sees the columns from r + low to r + high that are below `columns`.
+struct Band {
+    int low, high, columns;
+
+    template <int Owner>
+    KILN_DEVICE static Band of(const sdpa_params &params, const sdpa_sequence &sequence) {
+        const int64_t queries = sequence.length[SDPA_QUERIES], keys = sequence.length[SDPA_KEYS];
+        const int64_t shift = params.diagonal == KILN_DIAGONAL_TOP_LEFT ? 0 : keys - queries;
+        const int low =
+            static_cast<int>(params.window_left < 0 ? -queries : greater(shift - params.window_left, -queries));
+        const int high = static_cast<int>(params.window_right < 0 ? keys : lesser(shift + params.window_right, keys));
+        if constexpr (Owner == SDPA_QUERIES)
+            return {low, high, static_cast<int>(keys)};
+        else
+            return {-high, -low, static_cast<int>(queries)};
+    }
+
+    // Sets what the warp's 16 rows do not see to -inf. Its row i is token first_row + (i >> pack_shift).
+    template <int Count>
+    KILN_DEVICE void mask(float (&scores)[Count], int first_row, int pack_shift, int first_column) const {
+        const int origin = first_column + lane_column();
+        const int rows[2] = {first_row + (lane_row(0) >> pack_shift), first_row + (lane_row(1) >> pack_shift)};
+        if (lesser(first_row + high, columns - 1) < first_column + 2 * Count - 1) {
+            const int last[2] = {lesser(rows[0] + high, columns - 1) - origin,
+                                 lesser(rows[1] + high, columns - 1) - origin};
+            KILN_UNROLL
+            for (int i = 0; i < Count; i++)
+                scores[i] = fragment_column(i) > last[fragment_half(i)] ? -INFINITY : scores[i];
+        }
+        if (first_row + 15 + low > first_column) {
+            const int first[2] = {rows[0] + low - origin, rows[1] + low - origin};
+            KILN_UNROLL
+            for (int i = 0; i < Count; i++)
+                scores[i] = fragment_column(i) < first[fragment_half(i)] ? -INFINITY : scores[i];
+        }
+    }
+};
+
+struct Work {
+    sdpa_sequence sequence;
+    Band band;
+    int row, head;
+    int split, chunk;
+    int first_column;
+    int steps; // At least 1, so that a tile that sees nothing takes the usual path. 0 marks the end of the work.
+};
+
+// The slot that holds a tile. Empty sequences share their first tile with the next, so it is the last that may.
+KILN_DEVICE sdpa_slot find_slot(const sdpa_params &params, int64_t tile) {
+    int low = 0, high = params.batch - 1;
+    while (low < high) {
+        const int middle = high - (high - low) / 2;
+        if (params.schedule.slots[middle].first_tile <= tile)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return params.schedule.slots[low];
+}
+
+// Within a band, items go section by section; within a section, from the tiles that a causal mask makes longest.
+template <int Owner, int Step>
+KILN_DEVICE void find_work(const sdpa_params &params, int64_t item, Work &work) {
+    const int64_t units = params.schedule.units;
+    work.steps = 0;
+    if (item >= params.totals->tiles[Owner] * units)
+        return;
+    const sdpa_slot slot = find_slot(params, item / units);
+    const int64_t in_band = item - slot.band_first_tile * units;
+    const int64_t first_pair = in_band / (slot.section * slot.tiles) * slot.section;
+    const int64_t pairs = lesser(slot.section, slot.band_size * units - first_pair);
+    const int64_t in_section = in_band - first_pair * slot.tiles;
+    const int rank = static_cast<int>(in_section / pairs);
+    const int64_t pair = first_pair + in_section - rank * pairs;
+    const int unit = static_cast<int>(pair % units);
+
+    work.sequence = params.sequences[params.schedule.slots[slot.band_first + pair / units].sequence];
+    work.band = Band::of<Owner>(params, work.sequence);
+    work.row = (Owner == SDPA_QUERIES ? slot.tiles - 1 - rank : rank) * params.schedule.tile_tokens;
+    work.chunk = unit % params.chunks;
+    work.split = unit / params.chunks % params.splits;
+    work.head = unit / params.chunks / params.splits;
+
+    const int end_row = lesser(work.row + params.schedule.tile_tokens, work.sequence.length[Owner]);
+    const int begin = clamp(work.row + work.band.low, 0, work.band.columns);
+    const int end = clamp(end_row + work.band.high, begin, work.band.columns);
+    const int steps = (end - begin + Step - 1) / Step;
+    const int share = (steps + params.splits - 1) / params.splits;
+    const int remaining = steps - work.split * share;
+    work.first_column = remaining > 0 ? begin + work.split * share * Step : work.band.columns;
+    work.steps = remaining > 0 ? lesser(share, remaining) : 1;
+}
+
+template <class T>
+KILN_DEVICE T *row_of(const sdpa_params &params, const sdpa_sequence &sequence, int tensor, int row, int head) {
+    const sdpa_view &view = params.tensors[tensor];
+    return static_cast<T *>(view.data) + sequence.start[tensor] + row * view.token + head * view.head;
+}
+
+// Writes this chunk of one of the lane's rows, if it is `live`. The whole warp must call it.
+template <class T, int Count>
+KILN_DEVICE void store_result(const sdpa_params &params, const Work &work, int tensor, int row, int head, bool live,
+                              const float (&sum)[Count], int half, float factor) {
+    const int width = tensor == SDPA_DQ || tensor == SDPA_DK ? params.d_qk : params.d_v;
+    const int64_t stride = params.tensors[tensor].dim;
+    const int first_column = work.chunk * SDPA_CHUNK;
+    T *first = row_of<T>(params, work.sequence, tensor, live ? row : 0, live ? head : 0) + first_column * stride;
+    store_row(first, stride, live ? width - first_column : 0, sum, half, factor);
+}
+
+} // namespace kiln

@@ -1,0 +1,59 @@
+/* The workspace's size and parts. Every part grows with the batch and the token totals, and never shrinks. */
+#include <inttypes.h>
+
+#include "core/region.h"
+#include "core/status.h"
+#include "sdpa/plan.h"
+
+enum {
+    MAX_SPLITS = 64,
+    KEYS_PER_SPLIT = 128,    /* Fewer would not repay the combining. */
+    MAX_PARTIAL_ROWS = 32768 /* With more queries and heads than this, there are blocks enough without splitting. */
+};
+
+static int64_t splits_for_keys(int64_t tokens_kv) { return kiln_min(tokens_kv / KEYS_PER_SPLIT, MAX_SPLITS); }
+
+int64_t sdpa_most_splits(const sdpa_plan *plan, int64_t tokens_q, int64_t tokens_kv) {
+    return kiln_min(splits_for_keys(tokens_kv), MAX_PARTIAL_ROWS / kiln_max(tokens_q * plan->desc.heads_q, 1));
+}
+
+static int64_t take(sdpa_workspace *workspace, int64_t count, size_t each) {
+    const int64_t start = workspace->bytes;
+    workspace->bytes += kiln_capped_product(count, (int64_t)each);
+    return start;
+}
+
+kiln_status sdpa_lay_out_workspace(const sdpa_plan *plan, int64_t batch, int64_t tokens_q, int64_t tokens_kv,
+                                   sdpa_workspace *workspace) {
+    if (batch < 0 || batch > SDPA_MAX_BATCH)
+        return KILN_INVALID("batch is %" PRId64 "; it must be from 0 to 2^30", batch);
+    if (tokens_q < 0 || tokens_q > SDPA_MAX_TOKENS || tokens_kv < 0 || tokens_kv > SDPA_MAX_TOKENS)
+        return KILN_INVALID("there are %" PRId64 " query tokens and %" PRId64
+                            " key tokens; each must be from 0 to 2^36",
+                            tokens_q, tokens_kv);
+    const int64_t rows = tokens_q * plan->desc.heads_q;
+    *workspace = (sdpa_workspace){.bytes = sizeof(sdpa_totals)};
+    workspace->sequences = take(workspace, batch, sizeof(sdpa_sequence));
+    workspace->slots[SDPA_QUERIES] = take(workspace, batch, sizeof(sdpa_slot));
+    if (plan->backward) {
+        workspace->slots[SDPA_KEYS] = take(workspace, batch, sizeof(sdpa_slot));
+        workspace->stats = take(workspace, rows, sizeof(sdpa_row_stats));
+    }
+    for (int i = 0; i < plan->base.candidate_count; i++)
+        if (plan->routes[i].candidate->style == SDPA_DECODE)
+            workspace->partials = take(workspace, kiln_min(rows * splits_for_keys(tokens_kv), MAX_PARTIAL_ROWS),
+                                       (size_t)(plan->desc.d_v + 2) * sizeof(float));
+    return KILN_OK;
+}
+
+kiln_status kiln_sdpa_workspace_bytes(const kiln_plan *base, int64_t batch, int64_t tokens_q, int64_t tokens_kv,
+                                      size_t *bytes) {
+    const sdpa_plan *plan = NULL;
+    sdpa_workspace workspace;
+    KILN_TRY(sdpa_plan_of(base, &plan));
+    if (!bytes)
+        return KILN_INVALID("bytes is NULL");
+    KILN_TRY(sdpa_lay_out_workspace(plan, batch, tokens_q, tokens_kv, &workspace));
+    *bytes = (size_t)workspace.bytes;
+    return KILN_OK;
+}

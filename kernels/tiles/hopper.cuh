@@ -1,0 +1,147 @@
+// Loading and multiplying tiles with TMA and wgmma.
+#pragma once
+
+#include "tiles/fragment.cuh"
+#include "tiles/row_map.h"
+
+namespace kiln {
+
+// The coordinates, in a row map, of row 0 of a run of `rows` rows.
+struct RowRun {
+    int row, fine, coarse;
+
+    template <class T>
+    KILN_DEVICE static RowRun at(const T *first, int64_t row_stride, int rows) {
+        constexpr int AXIS = 1 << KILN_ROW_MAP_AXIS_BITS;
+        const uint64_t skipped = static_cast<uint64_t>(AXIS - rows) * static_cast<uint64_t>(row_stride) * sizeof(T);
+        const uint64_t rest = reinterpret_cast<uintptr_t>(first) - KILN_ROW_MAP_BASE - skipped;
+        return {AXIS - rows, static_cast<int>(rest >> KILN_ROW_MAP_FINE_BITS & (AXIS - 1)),
+                static_cast<int>(rest >> KILN_ROW_MAP_COARSE_BITS)};
+    }
+};
+
+// Delivers sizeof(tile) bytes to the barrier, zeros included.
+template <int Rows, int Columns>
+KILN_DEVICE void tma_load_tile(Tile<Rows, Columns> &tile, const kiln_tensor_map &map, RowRun run, int row, int column,
+                               Mbarrier &barrier) {
+    KILN_UNROLL
+    for (int panel = 0; panel < tile.PANELS; panel++)
+        tma_load(tile.bytes + panel * tile.PANEL_BYTES, map, column + panel * PANEL_COLUMNS, run.row + row, run.fine,
+                 run.coarse, barrier);
+}
+
+template <int Columns>
+KILN_DEVICE void tma_prefetch_rows(const kiln_tensor_map &map, RowRun run, int row) {
+    KILN_UNROLL
+    for (int column = 0; column < Columns; column += PANEL_COLUMNS)
+        tma_prefetch(map, column, run.row + row, run.fine, run.coarse);
+}
+
+KILN_DEVICE WgmmaOperand advanced(WgmmaOperand operand, int bytes) {
+    return {operand.bits + static_cast<uint32_t>(bytes >> 4)};
+}
+
+// Issues product = a times the transpose of b.
+template <class T, int Rows, int Depth>
+KILN_DEVICE void issue_by_transpose(float (&product)[Rows / 2], const Tile<64, Depth> &a, const Tile<Rows, Depth> &b) {
+    const WgmmaOperand left = wgmma_operand(a.bytes, 16), right = wgmma_operand(b.bytes, 16);
+    wgmma_fence();
+    wgmma_shared<T, false>(product, left, right);
+    KILN_UNROLL
+    for (int k = 1; k < Depth / 16; k++)
+        wgmma_shared<T, true>(product, advanced(left, (k >> 2) * a.PANEL_BYTES + (k & 3) * 32),
+                              advanced(right, (k >> 2) * b.PANEL_BYTES + (k & 3) * 32));
+    wgmma_commit();
+}
+
+// Issues sum += weights times the columns of b that start at first_column, a multiple of 64.
+template <class T, int Count, int Rows, int Columns>
+KILN_DEVICE void issue_accumulate(float (&sum)[Count], uint32_t (&weights)[Rows / 4], const Tile<Rows, Columns> &b,
+                                  int first_column) {
+    const WgmmaOperand right = wgmma_operand(b.bytes + first_column / PANEL_COLUMNS * b.PANEL_BYTES, b.PANEL_BYTES);
+    pin_registers(sum);
+    pin_registers(weights);
+    wgmma_fence();
+    KILN_UNROLL
+    for (int k = 0; k < Rows / 16; k++)
+        wgmma_registers<T>(sum, weights + 4 * k, advanced(right, k * 16 * PANEL_ROW_BYTES));
+    wgmma_commit();
+}
+
+// A position in a ring of stages. Each side of a ring keeps its own.
+template <int Stages>
+struct Cursor {
+    int stage = 0, parity = 0;
+
+    KILN_DEVICE void advance() {
+        if (++stage == Stages) {
+            stage = 0;
+            parity ^= 1;
+        }
+    }
+};
+
+// Slots that one thread fills in order and several warps read in order.
+template <int Stages>
+struct Ring {
+    Mbarrier full[Stages], empty[Stages];
+
+    KILN_DEVICE void init(int reading_warps) {
+        for (int stage = 0; stage < Stages; stage++) {
+            mbarrier_init(full[stage], 1);
+            mbarrier_init(empty[stage], reading_warps);
+        }
+    }
+
+    // On the first lap this waits for the phase before the first, which counts as over.
+    KILN_DEVICE Mbarrier &acquire(Cursor<Stages> at, CallSite site = CallSite::here()) {
+        mbarrier_wait(empty[at.stage], at.parity ^ 1, site);
+        return full[at.stage];
+    }
+
+    KILN_DEVICE void wait(Cursor<Stages> at, CallSite site = CallSite::here()) {
+        mbarrier_wait(full[at.stage], at.parity, site);
+    }
+
+    // Call it once all lanes are done with the slot: after a wgmma_wait or a sync_warp.
+    KILN_DEVICE void release(Cursor<Stages> at) {
+        if (lane_index() == 0)
+            mbarrier_arrive(empty[at.stage]);
+    }
+};
+
+// Consumer warpgroups issue their products in turn, so that one's arithmetic hides under another's products.
+template <int Consumers>
+struct Turns {
+    int consumer;
+
+    KILN_DEVICE void open() const {
+        if (consumer == Consumers - 1)
+            pass();
+    }
+
+    KILN_DEVICE void take() const {
+        if constexpr (Consumers > 1)
+            named_barrier_sync(1 + consumer, 2 * WARPGROUP);
+    }
+
+    KILN_DEVICE void pass() const {
+        if constexpr (Consumers > 1)
+            named_barrier_arrive(consumer == Consumers - 1 ? 1 : 2 + consumer, 2 * WARPGROUP);
+    }
+};
+
+// Moves registers from the producer warpgroup to the consumers. A lone consumer already has all it can address.
+template <int Consumers>
+KILN_DEVICE void become_producer() {
+    if constexpr (Consumers > 1)
+        release_registers<Consumers == 2 ? 40 : 32>();
+}
+
+template <int Consumers>
+KILN_DEVICE void become_consumer() {
+    if constexpr (Consumers > 1)
+        acquire_registers<Consumers == 2 ? 232 : 160>();
+}
+
+} // namespace kiln
