@@ -1,0 +1,206 @@
+// Attention's sums in FP64 through cuBLAS, for sizes that the CPU cannot reach.
+#include <cublas_v2.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "sdpa/model.h"
+
+namespace {
+
+constexpr int THREADS = 256;
+constexpr int64_t PANEL_ELEMENTS = int64_t{1} << 25;
+
+struct Sum {
+    __device__ double operator()(double a, double b) const { return a + b; }
+};
+
+struct Largest {
+    __device__ double operator()(double a, double b) const { return larger(a, b); }
+};
+
+template <class Operation>
+__device__ double reduce(double value, Operation operation) {
+    __shared__ double values[THREADS];
+    __syncthreads();
+    values[threadIdx.x] = value;
+    for (unsigned distance = THREADS / 2; distance > 0; distance /= 2) {
+        __syncthreads();
+        if (threadIdx.x < distance)
+            values[threadIdx.x] = operation(values[threadIdx.x], values[threadIdx.x + distance]);
+    }
+    __syncthreads();
+    return values[0];
+}
+
+__device__ double find_lse(const sdpa_sum &sum, int64_t query, double sink, const double *scores) {
+    double top = sink, total = 0;
+    for (int64_t key = threadIdx.x; key < sum.streamed_rows; key += THREADS)
+        if (sdpa_sees(&sum.model, query, key))
+            top = larger(sdpa_logit(&sum.model, scores[key]), top);
+    top = reduce(top, Largest());
+    for (int64_t key = threadIdx.x; key < sum.streamed_rows; key += THREADS)
+        if (sdpa_sees(&sum.model, query, key))
+            total += exact_exp(sdpa_logit(&sum.model, scores[key]) - top);
+    return sdpa_lse(top, reduce(total, Sum()), sink);
+}
+
+// A block replaces one own row's scores by weights, and its dscores by the bounds on their errors.
+__global__ void weigh_rows(const sdpa_sum sum, int64_t first_row, double *scores, double *dscores) {
+    const sdpa_model &model = sum.model;
+    const int64_t row = first_row + blockIdx.x;
+    const bool owns_keys = sdpa_owns_keys(&model);
+    const auto queries = static_cast<unsigned>(model.queries);
+    scores += blockIdx.x * sum.streamed_rows;
+    dscores += blockIdx.x * sum.streamed_rows;
+    if (model.result == SDPA_RESULT_OUT) {
+        const double lse = find_lse(sum, row % queries, sum.queries[row].sink, scores);
+        if (threadIdx.x == 0)
+            sum.queries[row].lse = lse;
+        __syncthreads();
+    }
+    sdpa_row_errors errors = {};
+    for (int64_t j = threadIdx.x; j < sum.streamed_rows; j += THREADS) {
+        const int64_t key = owns_keys ? row : j, query_row = owns_keys ? j : row;
+        const sdpa_query &facts = sum.queries[query_row];
+        sdpa_term term = {};
+        if (sdpa_sees(&model, static_cast<unsigned>(query_row) % queries, key)) {
+            term = sdpa_term_of(&model, &facts, sum.value_norms[key], sdpa_logit(&model, scores[j]),
+                                sdpa_needs_dscores(&model) ? dscores[j] : 0);
+            sdpa_add_errors(&errors, term, sum.addends[j], facts.growth);
+        }
+        scores[j] = term.weight;
+        dscores[j] = sdpa_worst_error(term, sum.terms[row]);
+    }
+    errors = {reduce(errors.variance, Sum()), reduce(errors.drift, Sum()), reduce(errors.magnitude, Sum()),
+              reduce(errors.growth, Largest())};
+    if (threadIdx.x == 0)
+        sum.errors[row] = errors;
+}
+
+__global__ void take_magnitudes(double *magnitudes, const double *values, int64_t count) {
+    for (int64_t i = int64_t{blockIdx.x} * THREADS + threadIdx.x; i < count; i += int64_t{gridDim.x} * THREADS)
+        magnitudes[i] = fabs(values[i]);
+}
+
+// One sum's device memory and first error. After an error every step does nothing.
+class Session {
+public:
+    const char *error = nullptr;
+
+    Session() {
+        if (!handle)
+            check(cublasCreate(&handle));
+    }
+
+    ~Session() {
+        while (count > 0)
+            cudaFreeAsync(allocations[--count], nullptr);
+    }
+
+    void check(cudaError_t status) { error = error || status == cudaSuccess ? error : cudaGetErrorString(status); }
+    void check(cublasStatus_t status) {
+        error = error || status == CUBLAS_STATUS_SUCCESS ? error : cublasGetStatusString(status);
+    }
+
+    template <class T>
+    T *allocate(int64_t elements) {
+        void *memory = nullptr;
+        if (!error)
+            check(cudaMallocAsync(&memory, elements * sizeof(T), nullptr));
+        if (memory)
+            allocations[count++] = memory;
+        return static_cast<T *>(memory);
+    }
+
+    template <class T>
+    T *copy(T *to, const T *from, int64_t elements) {
+        if (!error)
+            check(cudaMemcpy(to, from, elements * sizeof(T), cudaMemcpyDefault));
+        return to;
+    }
+
+    template <class T>
+    T *upload(const T *host, int64_t elements) {
+        return copy(allocate<T>(elements), host, elements);
+    }
+
+    // All by row: product[rows][columns] = left[rows][depth] times `right`, or times its transpose.
+    void multiply(double *product, const double *left, const double *right, bool transposed, int64_t rows,
+                  int64_t columns, int64_t depth) {
+        const double one = 1, zero = 0;
+        if (!error)
+            check(cublasDgemm_64(handle, transposed ? CUBLAS_OP_T : CUBLAS_OP_N, CUBLAS_OP_N, columns, rows, depth,
+                                 &one, right, transposed ? depth : columns, left, depth, &zero, product, columns));
+    }
+
+private:
+    static inline cublasHandle_t handle;
+    void *allocations[20] = {};
+    int count = 0;
+};
+
+sdpa_sum upload_sum(Session &gpu, const sdpa_sum &host, int64_t query_rows) {
+    const sdpa_model &m = host.model;
+    sdpa_sum sum = host;
+    sum.own_scores = gpu.upload(host.own_scores, host.own_rows * m.d_qk);
+    sum.streamed_scores = gpu.upload(host.streamed_scores, host.streamed_rows * m.d_qk);
+    if (sdpa_needs_dscores(&m)) {
+        sum.own_dscores = gpu.upload(host.own_dscores, host.own_rows * m.d_v);
+        sum.streamed_dscores = gpu.upload(host.streamed_dscores, host.streamed_rows * m.d_v);
+    }
+    sum.summed = host.summed == host.streamed_scores ? sum.streamed_scores
+                                                     : gpu.upload(host.summed, host.streamed_rows * host.width);
+    sum.addends = gpu.upload(host.addends, host.streamed_rows);
+    sum.value_norms = gpu.upload(host.value_norms, m.keys);
+    sum.terms = gpu.upload(host.terms, host.own_rows);
+    sum.queries = gpu.upload(host.queries, query_rows);
+    sum.value = gpu.allocate<double>(host.own_rows * host.width);
+    sum.worst = gpu.allocate<double>(host.own_rows * host.width);
+    sum.errors = gpu.allocate<sdpa_row_errors>(host.own_rows);
+    return sum;
+}
+
+// Without this the pool returns its memory to the driver at every copy.
+void keep_freed_memory(Session &gpu) {
+    cudaMemPool_t pool = nullptr;
+    uint64_t threshold = uint64_t{2} << 30;
+    gpu.check(cudaDeviceGetDefaultMemPool(&pool, 0));
+    if (!gpu.error)
+        gpu.check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
+}
+
+} // namespace
+
+extern "C" __attribute__((visibility("default"))) const char *sdpa_sum_with_cublas(const sdpa_sum *host) {
+    static std::mutex one_at_a_time;
+    const std::lock_guard<std::mutex> lock(one_at_a_time);
+    Session gpu;
+    keep_freed_memory(gpu);
+    const sdpa_model &m = host->model;
+    const int64_t streamed = host->streamed_rows, width = host->width;
+    const int64_t query_rows = sdpa_owns_keys(&m) ? streamed : host->own_rows;
+    const int64_t panel_rows = std::clamp<int64_t>(PANEL_ELEMENTS / streamed, 1, host->own_rows);
+    const sdpa_sum sum = upload_sum(gpu, *host, query_rows);
+    double *scores = gpu.allocate<double>(panel_rows * streamed),
+           *dscores = gpu.allocate<double>(panel_rows * streamed);
+    double *magnitudes = gpu.allocate<double>(streamed * width);
+    if (!gpu.error)
+        take_magnitudes<<<1024, THREADS>>>(magnitudes, sum.summed, streamed * width);
+
+    for (int64_t first = 0; first < sum.own_rows && !gpu.error; first += panel_rows) {
+        const int64_t rows = std::min(panel_rows, sum.own_rows - first);
+        gpu.multiply(scores, sum.own_scores + first * m.d_qk, sum.streamed_scores, true, rows, streamed, m.d_qk);
+        if (sdpa_needs_dscores(&m))
+            gpu.multiply(dscores, sum.own_dscores + first * m.d_v, sum.streamed_dscores, true, rows, streamed, m.d_v);
+        weigh_rows<<<static_cast<unsigned>(rows), THREADS>>>(sum, first, scores, dscores);
+        gpu.check(cudaGetLastError());
+        gpu.multiply(sum.value + first * width, scores, sum.summed, false, rows, width, streamed);
+        gpu.multiply(sum.worst + first * width, dscores, magnitudes, false, rows, width, streamed);
+    }
+    gpu.copy(host->value, sum.value, sum.own_rows * width);
+    gpu.copy(host->worst, sum.worst, sum.own_rows * width);
+    gpu.copy(host->errors, sum.errors, sum.own_rows);
+    gpu.copy(host->queries, sum.queries, query_rows);
+    return gpu.error;
+}

@@ -1,0 +1,107 @@
+// cp.async and TMA. A copy spoils its destination when it is issued, and delivers only once nothing else can go on.
+#include <algorithm>
+
+#include "emulator/machine.hpp"
+
+namespace kiln::emulator {
+namespace {
+
+constexpr uint32_t ROW_BYTES = 128;
+
+struct BoxCopy {
+    uint32_t offset;
+    kiln_tensor_map_desc map;
+    std::array<int, 4> corner;
+    Mbarrier *barrier;
+};
+
+std::vector<BoxCopy> in_flight;
+
+kiln_tensor_map_desc desc_of(const kiln_tensor_map &map) {
+    require_hopper("cp.async.bulk.tensor");
+    kiln_tensor_map_desc desc;
+    std::memcpy(&desc, &map, sizeof desc);
+    if (desc.box[0] * desc.element_bytes != ROW_BYTES)
+        illegal("TMA is given a tensor map that was never encoded");
+    return desc;
+}
+
+uint32_t box_bytes(const kiln_tensor_map_desc &map) { return ROW_BYTES * map.box[1] * map.box[2] * map.box[3]; }
+
+void read_row(const BoxCopy &copy, uint32_t row, unsigned char *bytes) {
+    const kiln_tensor_map_desc &map = copy.map;
+    std::memset(bytes, 0, ROW_BYTES);
+    uint64_t address = map.address;
+    for (int axis = 1; axis < 4; axis++) {
+        const uint64_t index = int64_t{copy.corner[axis]} + row % map.box[axis];
+        if (index >= map.sizes[axis])
+            return;
+        address += index * map.byte_strides[axis - 1];
+        row /= map.box[axis];
+    }
+    const int64_t first = std::max(copy.corner[0], 0), size = map.element_bytes;
+    const int64_t end = std::min(int64_t{copy.corner[0]} + map.box[0], static_cast<int64_t>(map.sizes[0]));
+    if (first < end)
+        std::memcpy(bytes + (first - copy.corner[0]) * size, reinterpret_cast<const void *>(address + first * size),
+                    (end - first) * size);
+}
+
+void deliver(const BoxCopy &copy) {
+    for (uint32_t row = 0; row < box_bytes(copy.map) / ROW_BYTES; row++) {
+        unsigned char bytes[ROW_BYTES];
+        read_row(copy, row, bytes);
+        for (uint32_t at = 0; at < ROW_BYTES; at += 16)
+            std::memcpy(block.shared + swizzled(copy.offset + row * ROW_BYTES + at), bytes + at, 16);
+    }
+    complete_bytes(*copy.barrier, static_cast<int>(box_bytes(copy.map)));
+}
+
+} // namespace
+
+void copy_async(void *shared, const void *global, bool live) {
+    shared_offset(shared, 16, 16, "cp.async");
+    if (live && reinterpret_cast<uintptr_t>(global) % 16 != 0)
+        illegal("cp.async from an address that is not aligned to 16 bytes");
+    *static_cast<Words4 *>(shared) = {{IN_FLIGHT, IN_FLIGHT, IN_FLIGHT, IN_FLIGHT}};
+    self().copies.push_back({shared, live ? global : nullptr});
+}
+
+void copy_async_wait() {
+    static constexpr Words4 ZEROS = {};
+    for (const AsyncCopy &copy : self().copies)
+        std::memcpy(copy.shared, copy.global ? copy.global : &ZEROS, 16);
+    self().copies.clear();
+}
+
+void tma_load(void *shared, const kiln_tensor_map &map, int c0, int c1, int c2, int c3, Mbarrier &barrier) {
+    const kiln_tensor_map_desc desc = desc_of(map);
+    const uint32_t offset = shared_offset(shared, box_bytes(desc), 8 * size_t{ROW_BYTES}, "TMA");
+    shared_offset(&barrier, sizeof barrier, sizeof barrier, "TMA's mbarrier");
+    if (int64_t{c0} * desc.element_bytes % 16 != 0)
+        illegal("TMA starts at column %d, which is not aligned to 16 bytes", c0);
+    if (block.has_unfenced_barriers)
+        illegal("TMA is issued with no fence.proxy.async since an mbarrier.init");
+    fill_words(shared, box_bytes(desc), IN_FLIGHT);
+    in_flight.push_back({offset, desc, {c0, c1, c2, c3}, &barrier});
+}
+
+void tma_prefetch(const kiln_tensor_map &map, int /*c0*/, int /*c1*/, int /*c2*/, int /*c3*/) { desc_of(map); }
+
+void reset_copies() { in_flight.clear(); }
+bool has_copies_in_flight() { return !in_flight.empty(); }
+
+bool complete_one_copy() {
+    if (in_flight.empty())
+        return false;
+    std::rotate(in_flight.begin(), in_flight.begin() + static_cast<ptrdiff_t>(machine.random.below(in_flight.size())),
+                in_flight.end());
+    auto chosen =
+        std::find_if(in_flight.begin(), in_flight.end(), [](const BoxCopy &copy) { return is_awaited(*copy.barrier); });
+    if (chosen == in_flight.end())
+        chosen = in_flight.begin();
+    deliver(*chosen);
+    in_flight.erase(chosen);
+    return true;
+}
+
+} // namespace kiln::emulator

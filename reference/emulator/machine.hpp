@@ -1,0 +1,144 @@
+// The emulated GPU's state, shared by the emulator's files.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "emulator/emulator.h"
+#include "emulator/primitives.hpp"
+
+// Inner loops are compiled for several vector widths, and chosen at load time.
+#if defined(__x86_64__) && !defined(__clang__)
+#define KILN_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define KILN_VECTORIZED
+#endif
+
+namespace kiln::emulator {
+
+constexpr int MAX_THREADS = 1024, MAX_SHARED_BYTES = 227 * 1024, NAMED_BARRIERS = 16;
+
+// Shared memory holds these until it is written. Each is NaN as FP32, and as a pair of either 16-bit type.
+constexpr uint32_t UNWRITTEN = 0x7FFD7FFD, IN_FLIGHT = 0x7FFB7FFB;
+
+struct Profile {
+    int sm, multiprocessors, shared_bytes;
+    int64_t l2_bytes;
+};
+
+struct Random {
+    uint64_t state;
+
+    uint64_t below(uint64_t limit) {
+        uint64_t bits = state += 0x9E3779B97F4A7C15;
+        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+        return (bits ^ bits >> 31) % limit;
+    }
+};
+
+struct Machine {
+    Profile profile = {90, 132, MAX_SHARED_BYTES, 50 << 20};
+    Random random = {0};
+    int64_t step_limit = INT64_MAX;
+    emu_fault fault = EMU_NO_FAULT;
+    std::array<char, 2048> message = {};
+};
+extern Machine machine;
+
+struct AsyncCopy {
+    void *shared;
+    const void *global; // NULL: zeros.
+};
+
+struct Thread {
+    void *context;
+    int index;
+    bool exited;
+    const char *waits_in; // With `site` and `object`, the last wait.
+    CallSite site;
+    const void *object;
+    std::vector<AsyncCopy> copies;
+
+    // What the lane brings to a warp-wide instruction, and takes from it.
+    uint32_t value, result;
+    void *output;
+    const void *inputs[2];
+};
+
+struct Warp {
+    Thread *lanes;
+    uint32_t runnable;
+    int arrived;
+    const char *instruction;
+    uint64_t priority;
+    int registers;
+};
+
+struct NamedBarrier {
+    int arrived, expected;
+};
+
+struct Block {
+    const kiln_kernel *kernel;
+    unsigned char *shared;
+    int warp_count;
+    std::array<Warp, MAX_THREADS / WARP> warps;
+    Thread *running;
+    std::array<NamedBarrier, NAMED_BARRIERS> named_barriers;
+    int spare_registers;
+    bool has_unfenced_barriers;
+};
+extern Block block;
+
+inline Thread &self() { return *block.running; }
+inline Warp &own_warp() { return block.warps[position.thread / WARP]; }
+inline int own_lane() { return position.thread % WARP; }
+
+// scheduler.cpp
+void run_grid(const kiln_kernel &kernel, kiln_grid grid, const void *args);
+[[noreturn]] void illegal(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// Returns true in the last lane to arrive, which acts for the warp before any other lane goes on.
+bool meet(const char *instruction, CallSite site);
+void sleep_on(const void *object, const char *what, CallSite site);
+void sleep_warp_on(const void *object);
+void wake(const void *object);
+void yield();
+
+// deadlock.cpp
+std::string describe_waits();
+
+// barriers.cpp
+void require_hopper(const char *instruction);
+void complete_bytes(Mbarrier &barrier, int bytes);
+bool is_awaited(const Mbarrier &barrier);
+std::string describe_barrier(const void *object);
+
+// shared_memory.cpp
+void reset_shared_memory(int bytes);
+uint32_t shared_offset(const void *pointer, size_t bytes, size_t alignment, const char *instruction);
+void fill_words(void *first, size_t bytes, uint32_t word);
+[[noreturn]] void report_unready(uint32_t word, uint32_t offset, const char *instruction);
+inline bool is_unready(uint32_t word) { return word == UNWRITTEN || word == IN_FLIGHT; }
+inline uint32_t swizzled(uint32_t offset) { return offset ^ (offset >> 3 & 0x70); }
+
+// copies.cpp
+void reset_copies();
+bool complete_one_copy();
+bool has_copies_in_flight();
+
+// wgmma.cpp
+void reset_products();
+bool has_products_in_flight();
+
+template <class To, class From>
+To bit_cast(From from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    std::memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+} // namespace kiln::emulator

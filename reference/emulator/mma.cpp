@@ -1,0 +1,70 @@
+// ldmatrix and mma.sync.
+#include "emulator/numbers.hpp"
+
+namespace kiln::emulator {
+namespace {
+
+void distribute_matrices(const Thread *lanes, bool transposed) {
+    uint16_t rows[WARP][8];
+    for (int lane = 0; lane < WARP; lane++) {
+        const uint32_t offset = shared_offset(lanes[lane].inputs[0], 16, 16, "ldmatrix");
+        uint32_t first_word = 0;
+        std::memcpy(rows[lane], block.shared + offset, 16);
+        std::memcpy(&first_word, rows[lane], sizeof first_word);
+        if (is_unready(first_word))
+            report_unready(first_word, offset, "ldmatrix");
+    }
+    for (int lane = 0; lane < WARP; lane++) {
+        auto *registers = static_cast<uint32_t *>(lanes[lane].output);
+        const int row = lane >> 2, column = (lane & 3) * 2;
+        for (int matrix = 0; matrix < 4; matrix++) {
+            const uint16_t(*m)[8] = &rows[size_t{8} * matrix];
+            registers[matrix] = transposed ? m[column][row] | uint32_t{m[column + 1][row]} << 16
+                                           : m[row][column] | uint32_t{m[row][column + 1]} << 16;
+        }
+    }
+}
+
+} // namespace
+
+KILN_VECTORIZED void multiply_fragments(kiln_dtype dtype, const Thread *lanes) {
+    uint16_t bits[2][16][16]; // a by row, then b by row.
+    Floats16 operands[2][16], d[16];
+    for (int lane = 0; lane < WARP; lane++) {
+        const auto *a = static_cast<const uint32_t *>(lanes[lane].inputs[0]);
+        const auto *b = static_cast<const uint32_t *>(lanes[lane].inputs[1]);
+        for (int i = 0; i < 4; i++) {
+            std::memcpy(&bits[0][fragment_row(lane, 2 * i)][fragment_column(lane, 2 * i)], &a[i], sizeof a[i]);
+            const int k = (lane & 3) * 2 + (i & 1) * 8, n = (lane >> 2) + (i >> 1) * 8;
+            bits[1][k][n] = static_cast<uint16_t>(b[i]);
+            bits[1][k + 1][n] = static_cast<uint16_t>(b[i] >> 16);
+        }
+    }
+    decode(dtype, reinterpret_cast<const uint16_t *>(bits), reinterpret_cast<float *>(operands), 2 * 16 * 16);
+    for (int row = 0; row < 16; row++) {
+        Floats16 sum = {};
+        for (int k = 0; k < 16; k++)
+            sum += operands[0][row][k] * operands[1][k];
+        d[row] = sum;
+    }
+    for (int lane = 0; lane < WARP; lane++)
+        for (int i = 0; i < 8; i++)
+            static_cast<float *>(lanes[lane].output)[i] += d[fragment_row(lane, i)][fragment_column(lane, i)];
+}
+
+void load_matrices(uint32_t *matrices, const void *row, bool transposed, CallSite site) {
+    self().output = matrices;
+    self().inputs[0] = row;
+    if (meet("ldmatrix", site))
+        distribute_matrices(own_warp().lanes, transposed);
+}
+
+void mma_16x16(kiln_dtype dtype, float *d, const uint32_t *a, const uint32_t *b, CallSite site) {
+    self().output = d;
+    self().inputs[0] = a;
+    self().inputs[1] = b;
+    if (meet("mma.sync", site))
+        multiply_fragments(dtype, own_warp().lanes);
+}
+
+} // namespace kiln::emulator

@@ -1,0 +1,192 @@
+// wgmma. A product runs only when its warp waits for it: until then its accumulators read as NaN, and it reads its
+// operands at that last moment. Each warp computes its own 16 rows.
+#include <algorithm>
+#include <deque>
+
+#include "emulator/numbers.hpp"
+
+namespace kiln::emulator {
+namespace {
+
+constexpr int MAX_COLUMNS = 256, ROW_BYTES = 128;
+
+struct Product {
+    WgmmaShape shape;
+    int64_t group;
+    std::array<float *, WARP> d;
+    std::array<const uint32_t *, WARP> a; // NULL: in shared memory.
+    bool starts_chain;                    // No earlier product on these accumulators is in flight.
+    std::vector<float> sums;              // [column][row]. Handed on along a chain.
+};
+
+struct Lane {
+    size_t issued;
+    int64_t committed;
+    bool fenced;
+};
+
+struct Queue {
+    std::deque<Product> products;
+    std::array<Lane, WARP> lanes;
+};
+
+std::array<Queue, MAX_THREADS / WARP> queues;
+
+Queue &own_queue() { return queues[position.thread / WARP]; }
+
+uint32_t start_of(WgmmaOperand operand) { return (operand.bits & 0x3FFF) << 4; }
+
+void read_vector(uint16_t *to, uint32_t unswizzled) {
+    const uint32_t offset = swizzled(unswizzled);
+    if (offset + 16 > static_cast<uint32_t>(block.kernel->shared_bytes))
+        illegal("wgmma reaches outside the block's %d bytes of shared memory", block.kernel->shared_bytes);
+    uint32_t first_word = 0;
+    std::memcpy(&first_word, block.shared + offset, sizeof first_word);
+    if (is_unready(first_word))
+        report_unready(first_word, offset, "wgmma");
+    std::memcpy(to, block.shared + offset, 16);
+}
+
+// As [k][row].
+void read_left(const Product &product, uint16_t (&bits)[16][16]) {
+    if (product.a[0]) {
+        for (int lane = 0; lane < WARP; lane++)
+            for (int i = 0; i < 8; i++)
+                bits[fragment_column(lane, i)][fragment_row(lane, i)] =
+                    static_cast<uint16_t>(product.a[lane][i / 2] >> 16 * (i % 2));
+        return;
+    }
+    const int first_row = position.thread / WARP % 4 * 16;
+    for (int row = 0; row < 16; row++) {
+        uint16_t values[16];
+        const uint32_t start = start_of(product.shape.a) + (first_row + row) * ROW_BYTES;
+        read_vector(values, start);
+        read_vector(values + 8, start + 16);
+        for (int k = 0; k < 16; k++)
+            bits[k][row] = values[k];
+    }
+}
+
+// In blocks of 8 columns: each as [column][k], or as [k][column] if the left operand is in registers.
+void read_right(const Product &product, uint16_t *bits) {
+    const uint32_t start = start_of(product.shape.b), panel_bytes = (product.shape.b.bits >> 16 & 0x3FFF) << 4;
+    for (int first = 0; first < product.shape.columns; first += 8)
+        for (int i = 0; i < 16; i++, bits += 8)
+            read_vector(bits, product.a[0] ? start + first / 64 * panel_bytes + i * ROW_BYTES + first % 64 * 2
+                                           : start + (first + i / 2) * ROW_BYTES + i % 2 * 16);
+}
+
+template <int KStride, int ColumnStride>
+inline __attribute__((always_inline)) void add_block(float *sums, const Floats16 *left, const float *right) {
+    Floats16 columns[8];
+    std::memcpy(columns, sums, sizeof columns);
+    for (int k = 0; k < 16; k++)
+        for (int column = 0; column < 8; column++)
+            columns[column] += left[k] * right[k * KStride + column * ColumnStride];
+    std::memcpy(sums, columns, sizeof columns);
+}
+
+} // namespace
+
+KILN_VECTORIZED void add_product(kiln_dtype dtype, const uint16_t *left_bits, const uint16_t *right_bits,
+                                 bool right_by_k, int columns, float *sums) {
+    Floats16 left[16];
+    alignas(64) float right[16 * 8];
+    decode(dtype, left_bits, reinterpret_cast<float *>(left), 16 * 16);
+    for (int first = 0; first < 16 * columns; first += 16 * 8) {
+        decode(dtype, right_bits + first, right, 16 * 8);
+        if (right_by_k)
+            add_block<8, 1>(sums + first, left, right);
+        else
+            add_block<1, 16>(sums + first, left, right);
+    }
+}
+
+namespace {
+
+void complete_oldest(Queue &queue) {
+    Product &product = queue.products.front();
+    uint16_t left[16][16], right[16 * MAX_COLUMNS];
+    read_left(product, left);
+    read_right(product, right);
+    if (!product.shape.accumulate)
+        std::fill(product.sums.begin(), product.sums.end(), 0);
+    add_product(product.shape.dtype, reinterpret_cast<const uint16_t *>(left), right, product.a[0] != nullptr,
+                product.shape.columns, product.sums.data());
+
+    const auto next = std::find_if(queue.products.begin() + 1, queue.products.end(),
+                                   [&](const Product &later) { return later.d[0] == product.d[0]; });
+    if (next != queue.products.end())
+        next->sums.swap(product.sums);
+    else
+        for (int lane = 0; lane < WARP; lane++)
+            for (int i = 0; i < product.shape.columns / 2; i++)
+                product.d[lane][i] = product.sums[16 * fragment_column(lane, i) + fragment_row(lane, i)];
+    queue.products.pop_front();
+    for (Lane &lane : queue.lanes)
+        lane.issued--;
+}
+
+} // namespace
+
+void reset_products() {
+    for (int w = 0; w < block.warp_count; w++) {
+        queues[w].products.clear();
+        queues[w].lanes = {};
+    }
+}
+
+bool has_products_in_flight() {
+    return std::any_of(queues.begin(), queues.begin() + block.warp_count,
+                       [](const Queue &queue) { return !queue.products.empty(); });
+}
+
+WgmmaOperand wgmma_operand(const void *shared, int panel_bytes) {
+    return {shared_offset(shared, 16, 16, "wgmma") >> 4 | static_cast<uint32_t>(panel_bytes) >> 4 << 16};
+}
+
+void wgmma_fence() {
+    require_hopper("wgmma.fence");
+    own_queue().lanes[own_lane()].fenced = true;
+}
+
+void wgmma_issue(const WgmmaShape &shape, float *d, const uint32_t *a_registers) {
+    Queue &queue = own_queue();
+    const int me = own_lane();
+    Lane &lane = queue.lanes[me];
+    if (lane.issued == queue.products.size()) {
+        const bool starts_chain = std::none_of(queue.products.rbegin(), queue.products.rend(),
+                                               [&](const Product &earlier) { return earlier.d[me] == d; });
+        queue.products.push_back({shape, lane.committed, {}, {}, starts_chain, {}});
+        queue.products.back().sums.resize(starts_chain ? 16 * shape.columns : 0);
+    }
+    Product &product = queue.products[lane.issued++];
+    if (product.shape.a.bits != shape.a.bits || product.shape.b.bits != shape.b.bits ||
+        product.shape.columns != shape.columns)
+        illegal("issues another wgmma than the other lanes of its warp");
+    product.d[me] = d;
+    product.a[me] = a_registers;
+    if (!product.starts_chain)
+        return;
+    if (!lane.fenced)
+        illegal("issues a wgmma with no wgmma.fence since its last wait");
+    for (int i = 0; shape.accumulate && i < shape.columns / 2; i++)
+        product.sums[16 * fragment_column(me, i) + fragment_row(me, i)] = d[i];
+    std::fill_n(d, shape.columns / 2, NAN);
+}
+
+void wgmma_commit() { own_queue().lanes[own_lane()].committed++; }
+
+void wgmma_wait(int pending, CallSite site) {
+    Queue &queue = own_queue();
+    queue.lanes[own_lane()].fenced = false;
+    if (!meet("wgmma.wait_group", site))
+        return;
+    for (const Lane &lane : queue.lanes)
+        if (lane.issued != queue.products.size())
+            illegal("the lanes of its warp issued different numbers of wgmma");
+    while (!queue.products.empty() && queue.products.front().group < queue.lanes[0].committed - pending)
+        complete_oldest(queue);
+}
+
+} // namespace kiln::emulator

@@ -1,0 +1,130 @@
+/* Attention as sums of weighted rows, and how far a correct kernel's weights may be off. The CPU and cuBLAS references
+ * share this model and compute the products apart. docs/judge.md derives it. */
+#ifndef KILN_REFERENCE_SDPA_MODEL_H
+#define KILN_REFERENCE_SDPA_MODEL_H
+
+#include <stdbool.h>
+
+#include "elementary.h"
+
+#define FP32_ROUNDOFF 0x1p-24
+#define FP32_FLUSH 0x1p-126
+
+/* out and dq have a row for each query and sum over keys; dk and dv the reverse. */
+typedef enum sdpa_result { SDPA_RESULT_OUT, SDPA_RESULT_DQ, SDPA_RESULT_DK, SDPA_RESULT_DV } sdpa_result;
+
+typedef struct sdpa_model {
+    sdpa_result result;
+    double scale, softcap;
+    int64_t queries, keys; /* Of the sequence. Query rows run through each head of the group in turn. */
+    int64_t low, high;     /* Query i sees keys i + low to i + high. */
+    int64_t d_qk, d_v;
+    double roundoff, underflow, largest; /* Of the 16-bit type. */
+} sdpa_model;
+
+typedef struct sdpa_query {
+    double sink, lse;   /* The forward fills in lse. */
+    double logit_error; /* The most that any of its logits may be off. */
+    double growth;      /* What that does to a weight, relatively. */
+    double delta, out_norm, dout_norm;
+} sdpa_query;
+
+/* A row that is weighted and summed. Equal rows may have equal rounding errors, so their number matters. */
+typedef struct sdpa_addend {
+    double norm, copies;
+} sdpa_addend;
+
+/* A weight, and two bounds on its error: the part that is independent between terms, and the part that may not be. */
+typedef struct sdpa_term {
+    double weight, scatter, drift;
+} sdpa_term;
+
+/* Over the terms of one row of the result. */
+typedef struct sdpa_row_errors {
+    double variance, drift, magnitude, growth;
+} sdpa_row_errors;
+
+HOST_AND_DEVICE bool sdpa_owns_keys(const sdpa_model *m) { return m->result >= SDPA_RESULT_DK; }
+HOST_AND_DEVICE bool sdpa_needs_dscores(const sdpa_model *m) {
+    return m->result == SDPA_RESULT_DQ || m->result == SDPA_RESULT_DK;
+}
+
+HOST_AND_DEVICE bool sdpa_sees(const sdpa_model *m, int64_t query, int64_t key) {
+    return key >= query + m->low && key <= query + m->high;
+}
+
+/* Relative to the sum of magnitudes. Tensor cores truncate, which costs up to 1.5 roundoffs a term. */
+HOST_AND_DEVICE double dot_error(int64_t terms) { return (1.5 * (double)terms + 8) * FP32_ROUNDOFF; }
+
+/* The weighted sum, and the sum of weights that divides it. */
+HOST_AND_DEVICE double accumulation_error(int64_t terms) { return dot_error(terms) + (double)terms * FP32_ROUNDOFF; }
+
+HOST_AND_DEVICE double sdpa_logit(const sdpa_model *m, double score) {
+    return m->softcap > 0 ? m->softcap * exact_tanh(m->scale * score / m->softcap) : m->scale * score;
+}
+
+/* Given the largest of the logits and the sink, and the sum of exp(logit - top). */
+HOST_AND_DEVICE double sdpa_lse(double top, double total, double sink) {
+    return isinf(top) ? top : top + exact_log(total + exact_exp(sink - top));
+}
+
+HOST_AND_DEVICE sdpa_term sdpa_term_of(const sdpa_model *m, const sdpa_query *query, double value_norm, double logit,
+                                       double dscore) {
+    const double p = isinf(query->lse) ? 0 : exact_exp(logit - query->lse);
+    double weight = p, drift = 0, factor = 1, flushed = FP32_FLUSH;
+    if (sdpa_needs_dscores(m)) {
+        const double distance = dscore - query->delta;
+        const double tanh = m->softcap > 0 ? logit / m->softcap : 0;
+        const double tanh_error = m->softcap > 0 ? query->logit_error / m->softcap : 0;
+        const double slope_error = smaller(tanh_error * (2 * fabs(tanh) + tanh_error), 1);
+        const double distance_error = dot_error(m->d_v) * query->dout_norm * (value_norm + query->out_norm);
+        weight = p * distance * (1 - tanh * tanh);
+        drift = p * (1 + query->growth) * (distance_error + fabs(distance) * slope_error);
+        flushed *= 1 + fabs(distance) + distance_error;
+        factor = m->scale;
+    }
+    /* A kernel may round the gradient before or after it applies the scale. */
+    const double shift = fabs(weight) * query->growth, most = fabs(weight) + shift + drift;
+    const double size = fabs(factor), either = larger(size, 1), underflow = m->underflow * either;
+    sdpa_term term = {weight * factor, shift * size, (drift + (p > 0 ? flushed : 0)) * size};
+    if (most * size <= underflow)
+        term.drift += most * size;
+    else
+        term.scatter += larger(m->roundoff * most * size, underflow);
+    if (!(most * either <= m->largest))
+        term.drift = INFINITY;
+    return term;
+}
+
+/* The bound on the term's weight, in a sum of so many. */
+HOST_AND_DEVICE double sdpa_worst_error(sdpa_term term, int64_t terms) {
+    return term.scatter + term.drift + accumulation_error(terms) * (fabs(term.weight) + term.scatter + term.drift);
+}
+
+HOST_AND_DEVICE void sdpa_add_errors(sdpa_row_errors *row, sdpa_term term, sdpa_addend addend, double growth) {
+    row->variance += addend.copies * (term.scatter * addend.norm) * (term.scatter * addend.norm);
+    row->drift += term.drift * addend.norm;
+    row->magnitude += fabs(term.weight) * addend.norm;
+    row->growth = larger(row->growth, growth);
+}
+
+/* One result for one sequence and key head. Matrices are compact, by row. */
+typedef struct sdpa_sum {
+    sdpa_model model;
+    int64_t own_rows, streamed_rows, width;
+    const double *own_scores, *streamed_scores;   /* q and k, or k and q. */
+    const double *own_dscores, *streamed_dscores; /* dout and v, or v and dout. */
+    const double *summed;                         /* [streamed_rows][width] */
+    const sdpa_addend *addends;                   /* Of `summed`. */
+    const double *value_norms;                    /* For each key. */
+    const int64_t *terms;                         /* How many rows each own row sees. */
+    sdpa_query *queries;
+
+    double *value, *worst; /* Results, [own_rows][width]: the sum, and that of error bounds times magnitudes. */
+    sdpa_row_errors *errors;
+} sdpa_sum;
+
+/* Returns NULL, or why it failed. Several threads may call it at once. */
+typedef const char *sdpa_backend(const sdpa_sum *sum);
+
+#endif

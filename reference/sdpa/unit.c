@@ -1,0 +1,152 @@
+#include "sdpa/unit.h"
+
+#include <stdlib.h>
+
+/* An FP32 tanh from exp2 and a reciprocal is off by this many roundoffs, relatively, where that is worst. */
+enum { TANH_ROUNDOFFS = 64 };
+
+sdpa_model sdpa_model_of(const sdpa_problem *p, int64_t sequence) {
+    const int64_t queries = p->seq_q[sequence], keys = p->seq_kv[sequence], shift = p->top_left ? 0 : keys - queries;
+    const format *type = &FORMATS[p->dtype];
+    return (sdpa_model){.scale = p->scale,
+                        .softcap = p->softcap,
+                        .queries = queries,
+                        .keys = keys,
+                        .low = p->window_left < 0 ? -queries : shift - p->window_left,
+                        .high = p->window_right < 0 ? keys : shift + p->window_right,
+                        .d_qk = p->d_qk,
+                        .d_v = p->d_v,
+                        .roundoff = type->roundoff,
+                        .underflow = type->underflow,
+                        .largest = type->largest};
+}
+
+int64_t sdpa_count_seen(const sdpa_model *m, bool of_key, int64_t index) {
+    const int64_t first = of_key ? index - m->high : index + m->low, last = of_key ? index - m->low : index + m->high;
+    const int64_t limit = of_key ? m->queries : m->keys;
+    const int64_t count = (last < limit ? last + 1 : limit) - (first > 0 ? first : 0);
+    return count > 0 ? count : 0;
+}
+
+double sdpa_visible_pairs(const sdpa_problem *problem) {
+    double pairs = 0;
+    for (int64_t b = 0; b < problem->batch; b++) {
+        const sdpa_model model = sdpa_model_of(problem, b);
+        for (int64_t i = 0; i < model.queries; i++)
+            pairs += (double)sdpa_count_seen(&model, false, i);
+    }
+    return pairs;
+}
+
+int64_t sdpa_unit_row(const sdpa_unit *u, bool of_keys, int64_t row) {
+    if (of_keys)
+        return (u->first_key + row) * u->problem->heads_kv + u->kv_head;
+    return (u->first_query + row % u->model.queries) * u->problem->heads_q + u->kv_head * u->group +
+           row / u->model.queries;
+}
+
+static double dot(const double *a, const double *b, int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+double vector_norm(const double *values, int64_t count) { return sqrt(dot(values, values, count)); }
+
+static double *decode_rows(const sdpa_unit *u, const void *tensor, bool of_keys, int64_t width) {
+    const int64_t rows = !tensor ? 0 : of_keys ? u->model.keys : u->rows;
+    const format_id dtype = u->problem->dtype;
+    double *values = malloc((size_t)(rows * width + 1) * sizeof *values);
+    for (int64_t row = 0; values && row < rows; row++)
+        format_decode(dtype, (const char *)tensor + sdpa_unit_row(u, of_keys, row) * width * FORMATS[dtype].bytes,
+                      values + row * width, width);
+    return values;
+}
+
+static sdpa_query describe_query(const sdpa_unit *u, int64_t row, double largest_key_norm) {
+    const sdpa_problem *p = u->problem;
+    const int64_t at = sdpa_unit_row(u, false, row);
+    const double largest_logit = fabs(p->scale) * vector_norm(u->q + row * p->d_qk, p->d_qk) * largest_key_norm;
+    sdpa_query query = {.sink = p->sink ? p->sink[at % p->heads_q] : -INFINITY};
+    query.logit_error = dot_error(p->d_qk) * largest_logit + 8 * FP32_ROUNDOFF +
+                        TANH_ROUNDOFFS * FP32_ROUNDOFF * smaller(largest_logit, p->softcap);
+    if (!p->dout) {
+        /* A weight is its own exponential over the sum of all. A sink far above the logits adds its own rounding. */
+        query.growth =
+            exact_expm1(2 * query.logit_error + (isinf(query.sink) ? 0 : 4 * FP32_ROUNDOFF * fabs(query.sink)));
+        return query;
+    }
+    const double *out = u->out + row * p->d_v, *dout = u->dout + row * p->d_v;
+    query.lse = p->lse[at];
+    query.growth = isinf(query.lse) ? 0 : exact_expm1(query.logit_error + 4 * FP32_ROUNDOFF * fabs(query.lse));
+    query.delta = dot(out, dout, p->d_v);
+    query.out_norm = vector_norm(out, p->d_v);
+    query.dout_norm = vector_norm(dout, p->d_v);
+    return query;
+}
+
+bool sdpa_unit_load(sdpa_unit *u) {
+    const sdpa_problem *p = u->problem;
+    u->group = p->heads_q / p->heads_kv;
+    u->rows = u->group * u->model.queries;
+    u->q = decode_rows(u, p->q, false, p->d_qk);
+    u->k = decode_rows(u, p->k, true, p->d_qk);
+    u->v = decode_rows(u, p->v, true, p->d_v);
+    u->out = decode_rows(u, p->out, false, p->d_v);
+    u->dout = decode_rows(u, p->dout, false, p->d_v);
+    u->value_norms = malloc((size_t)(u->model.keys + 1) * sizeof *u->value_norms);
+    u->queries = malloc((size_t)(u->rows + 1) * sizeof *u->queries);
+    if (!u->q || !u->k || !u->v || !u->out || !u->dout || !u->value_norms || !u->queries)
+        return false;
+    double largest_key_norm = 0;
+    for (int64_t key = 0; key < u->model.keys; key++) {
+        u->value_norms[key] = vector_norm(u->v + key * p->d_v, p->d_v);
+        largest_key_norm = larger(vector_norm(u->k + key * p->d_qk, p->d_qk), largest_key_norm);
+    }
+    for (int64_t row = 0; row < u->rows; row++)
+        u->queries[row] = describe_query(u, row, largest_key_norm);
+    return true;
+}
+
+void sdpa_unit_free(sdpa_unit *u) {
+    void *const arrays[] = {u->q, u->k, u->v, u->out, u->dout, u->value_norms, u->queries};
+    for (size_t i = 0; i < sizeof arrays / sizeof arrays[0]; i++)
+        free(arrays[i]);
+}
+
+typedef struct fingerprint {
+    uint64_t hash;
+    int64_t row;
+} fingerprint;
+
+static int by_hash(const void *a, const void *b) {
+    const uint64_t first = ((const fingerprint *)a)->hash, second = ((const fingerprint *)b)->hash;
+    return (first > second) - (first < second);
+}
+
+sdpa_addend *sdpa_describe_addends(const double *rows, int64_t count, int64_t width) {
+    sdpa_addend *addends = malloc((size_t)(count + 1) * sizeof *addends);
+    fingerprint *prints = malloc((size_t)(count + 1) * sizeof *prints);
+    if (!addends || !prints) {
+        free(addends);
+        free(prints);
+        return NULL;
+    }
+    for (int64_t row = 0; row < count; row++) {
+        uint64_t hash = 0;
+        for (int64_t i = 0; i < width; i++)
+            hash = (hash + (bits_of_double(rows[row * width + i]) >> 32) + 1) * 0x9E3779B97F4A7C15;
+        prints[row] = (fingerprint){hash, row};
+    }
+    qsort(prints, (size_t)count, sizeof *prints, by_hash);
+    for (int64_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && prints[end].hash == prints[first].hash)
+            end++;
+        for (int64_t i = first; i < end; i++)
+            addends[prints[i].row] =
+                (sdpa_addend){vector_norm(rows + prints[i].row * width, width), (double)(end - first)};
+    }
+    free(prints);
+    return addends;
+}

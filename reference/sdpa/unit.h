@@ -1,0 +1,32 @@
+/* One sequence and key head, with the query heads that share it, decoded to FP64. */
+#ifndef KILN_REFERENCE_SDPA_UNIT_H
+#define KILN_REFERENCE_SDPA_UNIT_H
+
+#include "sdpa/sdpa.h"
+
+typedef struct sdpa_unit {
+    const sdpa_problem *problem;
+    sdpa_model model;
+    int64_t first_query, first_key, kv_head, group, rows;
+    double *q, *k, *v, *out, *dout, *value_norms;
+    sdpa_query *queries;
+} sdpa_unit;
+
+sdpa_model sdpa_model_of(const sdpa_problem *problem, int64_t sequence);
+
+/* How many keys a query sees, or how many queries of one head see a key. */
+int64_t sdpa_count_seen(const sdpa_model *model, bool of_key, int64_t index);
+
+/* Given the fields up to kv_head, fills in the rest. Returns false if memory ran out. Free it either way. */
+bool sdpa_unit_load(sdpa_unit *unit);
+void sdpa_unit_free(sdpa_unit *unit);
+
+/* Where one of the unit's rows lies among the rows of a [token, head] tensor. */
+int64_t sdpa_unit_row(const sdpa_unit *unit, bool of_keys, int64_t row);
+
+/* Returns an array to free, or NULL if memory ran out. */
+sdpa_addend *sdpa_describe_addends(const double *rows, int64_t count, int64_t width);
+
+double vector_norm(const double *values, int64_t count);
+
+#endif
