@@ -11,7 +11,7 @@ struct Shape : Roles<R, Dqk, Dv> {
     static constexpr int THREADS = Warps * WARP, ROWS = Warps * 16, STEP = Step;
 
     struct Shared {
-        OwnTiles<Shape, ROWS> own;
+        OwnTiles<Roles<R, Dqk, Dv>, ROWS> own;
         Tile<Step, Dqk> first;
         Tile<Step, Shape::SECOND_WIDTH> second;
         ColumnStats<Step> stats;

@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.25)
+project(kiln VERSION 0.1.0 LANGUAGES C CXX)
+
+include(cmake/options.cmake)
+include(cmake/flags.cmake)
+
+add_subdirectory(kernels)
+if(KILN_HARNESS)
+    enable_testing()
+    add_subdirectory(reference)
+    add_subdirectory(conformance)
+    add_subdirectory(fuzz)
+    if(KILN_WITH_SANITIZED)
+        include(cmake/sanitized.cmake)
+    endif()
+    add_subdirectory(tests)
+endif()

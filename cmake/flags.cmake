@@ -1,0 +1,45 @@
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+foreach(language C CXX CUDA)
+    set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
+
+# The build folder is laid out as an installation, and can be moved as a whole.
+set(KILN_MODULES ${PROJECT_BINARY_DIR}/lib/kiln)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${KILN_MODULES})
+set(CMAKE_SHARED_MODULE_PREFIX "")
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+set(on_host "$<COMPILE_LANGUAGE:C,CXX>")
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+add_compile_options("$<${on_host}:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-plt>")
+if(KILN_WERROR)
+    add_compile_options("$<${on_host}:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
+endif()
+
+# Kernels read and write shared memory as several types, as nvcc allows.
+set(KILN_EMULATED_OPTIONS -fno-strict-aliasing -fno-exceptions -O2)
+
+if(KILN_SANITIZE)
+    # Stacks are left out: ASan cannot follow the emulator's fibers.
+    set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all "SHELL:-mllvm -asan-stack=0" -gline-tables-only)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Sanitizes a target in the sanitized build, with coverage for libFuzzer if GUIDES is given, and counts its lines in the
+# coverage build.
+function(kiln_instrument target)
+    if(KILN_SANITIZE)
+        target_compile_options(${target} PRIVATE ${sanitizers})
+        if("GUIDES" IN_LIST ARGN)
+            target_compile_options(${target} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
+        endif()
+    endif()
+    if(KILN_COVERAGE)
+        target_compile_options(${target} PRIVATE --coverage -O1 -fno-inline)
+        target_link_options(${target} PUBLIC --coverage)
+    endif()
+endfunction()

@@ -1,0 +1,31 @@
+include(CheckLanguage)
+include(CMakeDependentOption)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+if(NOT DEFINED KILN_CUDA)
+    check_language(CUDA)
+    set(found_cuda OFF)
+    if(CMAKE_CUDA_COMPILER)
+        set(found_cuda ON)
+    endif()
+endif()
+option(KILN_CUDA "Build libkiln and the cuda target; on where nvcc is found" ${found_cuda})
+set(KILN_ARCHITECTURES "90a" CACHE STRING "GPUs to compile for, from 80, 89, 90a, 100 and 120")
+
+option(KILN_HARNESS "Build the kiln command, which needs Jansson" ON)
+cmake_dependent_option(KILN_EMULATOR "Build the emu target, which needs Boost.Context" ON KILN_HARNESS OFF)
+cmake_dependent_option(KILN_UNIT_TESTS "Build the unit tests, which need cmocka" ON KILN_EMULATOR OFF)
+cmake_dependent_option(KILN_WITH_SANITIZED "Also build a sanitized emulator in fuzz/, which needs clang" ON
+                       "KILN_EMULATOR;NOT KILN_SANITIZE;NOT KILN_COVERAGE" OFF)
+option(KILN_SANITIZE "This build is the sanitized one" OFF)
+option(KILN_COVERAGE "Count the lines that run, for lcov" OFF)
+option(KILN_WERROR "Treat warnings as errors" OFF)
+
+if(KILN_CUDA)
+    list(TRANSFORM KILN_ARCHITECTURES APPEND "-real" OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
+    enable_language(CUDA)
+    find_package(CUDAToolkit REQUIRED)
+endif()

@@ -1,0 +1,103 @@
+/* A call's tensors and numbers, and where each element lies. */
+#ifndef KILN_CALL_CALL_H
+#define KILN_CALL_CALL_H
+
+#include "case/case.h"
+#include "expectation.h"
+#include "kiln/target.h"
+
+enum { MAX_RANK = 4, MAX_TENSORS = 48, MAX_NUMBERS = 32 };
+
+#define MAX_ELEMENTS ((int64_t)1 << 34) /* Of one tensor. */
+#define MAX_SPAN ((int64_t)1 << 42)     /* In elements, from a buffer's start. */
+
+typedef enum role {
+    ROLE_INPUT,
+    ROLE_DERIVED,  /* An input that is computed from the others, as a backward's `lse` is. */
+    ROLE_METADATA, /* An input that the case's keys fix, such as lengths. Bundles leave it out. */
+    ROLE_OUTPUT,
+    ROLE_WORKSPACE
+} role;
+
+/* How the first axis of several tensors is cut into sequences. */
+typedef struct sequences {
+    int64_t count;
+    const int64_t *lengths;
+    const int64_t *first_rows; /* NULL: a dense batch. */
+    int64_t room;              /* Rows that a buffer holds: for each sequence if dense, otherwise in all. */
+    int64_t longest;           /* In any replay. */
+} sequences;
+
+/* A tensor's entry in the case's `layout`. */
+typedef struct layout {
+    const char *buffer;
+    integers strides, starts;
+    int64_t offset, batch_stride, offset_unit;
+} layout;
+
+extern const key LAYOUT_KEYS[];
+
+typedef struct tensor {
+    const char *name;
+    format_id format;
+    role role;
+    int rank;
+    int64_t sizes[MAX_RANK]; /* Compact, as in a bundle. */
+    const sequences *ragged;
+
+    layout layout; /* With its defaults filled in. */
+    bool has_layout;
+    int64_t span; /* Elements from layout.offset to the end of the tensor's room. */
+    int allocation;
+
+    void *values; /* Compact. */
+    expectation expected;
+} tensor;
+
+typedef struct call {
+    arena *pool;
+    const spec *spec;
+    int tensor_count, number_count;
+    tensor tensors[MAX_TENSORS];
+    kiln_target_number numbers[MAX_NUMBERS];
+    int declared_count; /* The first numbers, on which a plan depends. */
+} call;
+
+/* NULL on failure. */
+call *call_describe(arena *pool, const spec *s, problem *why);
+
+/* Describes each of the case's calls, only to find errors. */
+bool case_check(const test_case *c, problem *why);
+
+/* Takes the fields up to `ragged`, and applies the case's layout. NULL on failure. */
+tensor *call_add_tensor(call *c, tensor described, problem *why);
+void call_add_metadata(call *c, const char *name, format_id format, const int64_t *values, int64_t count);
+void call_add_number(call *c, const char *name, double value);
+tensor *call_find(const call *c, const char *name);
+int64_t call_elements(const call *c);
+
+static inline bool is_written(const tensor *t) { return t->role >= ROLE_OUTPUT; }
+static inline bool is_in_bundles(const tensor *t) { return t->role != ROLE_METADATA && t->role != ROLE_WORKSPACE; }
+static inline int element_bytes(const tensor *t) { return FORMATS[t->format].bytes; }
+static inline int64_t row_length(const tensor *t) { return t->sizes[t->rank - 1]; }
+static inline int64_t stride_of(const tensor *t, int axis) { return t->layout.strides.values[axis]; }
+
+static inline int64_t element_count(const tensor *t) {
+    int64_t count = 1;
+    for (int axis = 0; axis < t->rank; axis++)
+        count *= t->sizes[axis];
+    return count;
+}
+
+/* Such as "out[5, 2, 17]", from a compact index. */
+void name_element(const tensor *t, int64_t index, char *text, size_t size);
+
+/* In elements from layout.offset. */
+int64_t sequence_start(const tensor *t, int64_t sequence);
+
+/* Visits each run along the last axis, in compact order. `first` counts elements from the buffer's start. With `room`,
+ * padding and spare rows are visited too. */
+typedef void row_visitor(const tensor *t, int64_t first, void *context);
+void for_each_row(const tensor *t, bool room, row_visitor *visit, void *context);
+
+#endif

@@ -1,0 +1,54 @@
+/* Tables that say how a JSON object's keys fill a struct. The reader, the mutator and the shrinker all follow them. */
+#ifndef KILN_CASE_KEYS_H
+#define KILN_CASE_KEYS_H
+
+#include "util/arena.h"
+
+enum { MAX_LIST_LENGTH = 1 << 18 };
+
+typedef struct integers {
+    int64_t count;
+    int64_t *values; /* NULL if the key is absent. */
+} integers;
+
+typedef enum key_type {
+    KEY_INTEGER,  /* int64_t */
+    KEY_INTEGERS, /* integers */
+    KEY_REAL,     /* double */
+    KEY_FLAG,     /* bool */
+    KEY_CHOICE,   /* int: an index into `choices` */
+    KEY_TEXT,     /* const char * */
+    KEY_OBJECT,   /* json_t * */
+    KEY_LIST      /* json_t * */
+} key_type;
+
+/* A table ends with an entry that has no name. */
+typedef struct key {
+    const char *name;
+    size_t offset;
+    key_type type;
+    int64_t low, high;
+    const char *const *choices; /* Ends with NULL. */
+    int group;                  /* If not 0, the mutator changes keys of one group together. */
+} key;
+
+#define KEY(owner, field, ...)                                                                                         \
+    { #field, offsetof(owner, field), __VA_ARGS__ }
+
+extern const char *const FLOAT_TYPE_NAMES[];
+
+const key *keys_find(const key *table, const char *name);
+
+/* Leaves the fields of absent keys as they are. */
+bool keys_read(arena *pool, const key *table, const json_t *object, void *fields, problem *why);
+
+/* Fails on a key that is in neither table. The second may be NULL. */
+bool keys_check_known(const key *table, const key *more, const json_t *object, problem *why);
+
+/* Ignores case, and knows other spellings such as torch.bfloat16. */
+bool read_choice(const char *name, const char *const *choices, const char *given, int *index, problem *why);
+
+/* Also takes "inf", "-inf" and "nan". */
+bool read_any_number(const json_t *value, double *number);
+
+#endif

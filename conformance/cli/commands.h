@@ -1,0 +1,12 @@
+/* Each returns the exit status. */
+#ifndef KILN_CLI_COMMANDS_H
+#define KILN_CLI_COMMANDS_H
+
+#include "cli/options.h"
+
+/* Also judge and bench. */
+int command_run(options *o);
+int command_shrink(options *o);
+int command_fuzz(options *o);
+
+#endif

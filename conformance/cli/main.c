@@ -1,0 +1,16 @@
+/* The kiln command. It supervises workers, and never loads a target itself. */
+#include "cli/commands.h"
+#include "cli/print.h"
+
+int main(int argc, char **argv) {
+    options o;
+    problem why;
+    if (!parse_options(argc, argv, &o, &why))
+        return complain(why.text);
+    if (o.is_answered)
+        return EXIT_PASSED;
+    const int status = o.command == COMMAND_FUZZ     ? command_fuzz(&o)
+                       : o.command == COMMAND_SHRINK ? command_shrink(&o)
+                                                     : command_run(&o);
+    return fflush(stdout) == 0 && !ferror(stdout) ? status : complain("cannot write the results");
+}

@@ -1,0 +1,40 @@
+/* The supervisor's hold on a worker process, and the watchdog. */
+#ifndef KILN_CLI_WORKER_H
+#define KILN_CLI_WORKER_H
+
+#include <sys/types.h>
+
+#include "cli/options.h"
+#include "worker/board.h"
+
+typedef struct worker {
+    const options *options;
+    board *board;
+    int board_file, log_file, socket;
+    pid_t process; /* 0 while there is none. */
+    bool is_busy;
+} worker;
+
+bool worker_create(worker *w, const options *o, problem *why);
+void worker_destroy(worker *w);
+
+/* Starts a process if there is none, and hands it the task on the board. */
+void worker_begin(worker *w, task what);
+
+/* Waits up to so long for one of the busy workers. Returns it, with its outcome on its board, or NULL. */
+worker *workers_wait(worker *all, int count, int milliseconds);
+
+/* Begins a task and waits for its outcome. */
+const outcome *worker_perform(worker *w, task what);
+
+/* Makes `json` the next task's case. */
+void worker_set_case(worker *w, const json_t *json);
+
+/* Settles which target to use, once, so that a GPU that dies later cannot turn into the emulator. The worker is left
+ * with the target open. */
+bool resolve_target(options *o, worker *w, problem *why);
+
+/* The target as output names it. */
+void name_target(const settings *s, char *name, size_t size);
+
+#endif

@@ -1,0 +1,134 @@
+#include "run/judge.h"
+
+#include <math.h>
+
+#include "elementary.h"
+
+enum { CHUNK = 512 };
+
+typedef struct findings {
+    int64_t bad_elements, bad_rows, unbounded;
+    int64_t first_element, first_row;
+    double row_error, largest_ratio;
+} findings;
+
+static void apply_tolerance(const tensor *t, const settings *options) {
+    for (int64_t i = 0; i < element_count(t); i++) {
+        const double value = t->expected.value[i];
+        t->expected.bound[i] = isinf(value) ? 0 : (float)(options->atol + options->rtol * fabs(value));
+        t->expected.row_bound[i / row_length(t)] = INFINITY;
+    }
+}
+
+bool compute_expectations(call *c, const settings *options, outcome *result) {
+    for (tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++)
+        if (t->role == ROLE_OUTPUT)
+            t->expected = expectation_for(c->pool, t);
+    problem why;
+    if (!c->spec->definition->expect(c, options->reference, &why))
+        return conclude(result, VERDICT_ERROR, "reference", "%s", why.text);
+    for (const tensor *t = c->tensors; options->has_tolerance && t < c->tensors + c->tensor_count; t++)
+        if (t->role == ROLE_OUTPUT)
+            apply_tolerance(t, options);
+    return true;
+}
+
+/* An infinity is right where the true value may round to it. NaN is infinitely wrong. */
+static double error_of(double got, double value, double bound, double largest) {
+    const double error = fabs(got - value);
+    if (error < INFINITY)
+        return error;
+    return isinf(got) && copysign(1, got) * value + bound >= largest ? 0 : INFINITY;
+}
+
+/* With no `values`, the reference times `factor` stands in for them. */
+static void examine_row(const tensor *t, const char *values, double factor, int64_t row, findings *f) {
+    const int64_t length = row_length(t), end = (row + 1) * length;
+    const double largest = FORMATS[t->format].largest;
+    double squares = 0, got[CHUNK];
+    for (int64_t first = row * length; first < end; first += CHUNK) {
+        const int64_t count = least(CHUNK, end - first);
+        if (values)
+            format_decode(t->format, values + first * element_bytes(t), got, count);
+        for (int64_t i = 0; i < count; i++) {
+            const double value = t->expected.value[first + i], bound = t->expected.bound[first + i];
+            if (!(bound < INFINITY) || isnan(value)) {
+                f->unbounded++;
+                continue;
+            }
+            const double error = error_of(values         ? got[i]
+                                          : isinf(value) ? value
+                                                         : value * factor,
+                                          value, bound, largest);
+            squares += error * error;
+            if (error > f->largest_ratio * bound)
+                f->largest_ratio = error / bound;
+            if (error > bound && f->bad_elements++ == 0)
+                f->first_element = first + i;
+        }
+    }
+    const double error = sqrt(squares), bound = t->expected.row_bound[row];
+    if (error > f->largest_ratio * bound)
+        f->largest_ratio = error / bound;
+    if (error > bound && f->bad_rows++ == 0) {
+        f->first_row = row;
+        f->row_error = error;
+    }
+}
+
+static int64_t row_count(const tensor *t) { return element_count(t) / most(row_length(t), 1); }
+
+static bool would_fail(const tensor *t, double factor) {
+    findings f = {0};
+    for (int64_t row = 0; row < row_count(t) && f.bad_elements + f.bad_rows == 0; row++)
+        examine_row(t, NULL, factor, row, &f);
+    return f.bad_elements + f.bad_rows > 0;
+}
+
+static void assess_power(const tensor *t, judgement *total) {
+    int64_t i = 0;
+    while (i < element_count(t) && (t->expected.value[i] == 0 || isinf(t->expected.value[i])))
+        i++;
+    if (i == element_count(t))
+        return;
+    const bool has_power = would_fail(t, 0) && would_fail(t, element_bytes(t) == 1 ? 1.25 : 1.05);
+    total->with_power += has_power;
+    total->without_power += !has_power;
+}
+
+bool judge_output(const tensor *t, const void *values, judgement *total, outcome *result) {
+    findings f = {0};
+    for (int64_t row = 0; row < row_count(t); row++)
+        examine_row(t, values, 1, row, &f);
+    total->judged += element_count(t) - f.unbounded;
+    total->unbounded += f.unbounded;
+    result->error_ratio = larger(result->error_ratio, f.largest_ratio);
+    if (f.bad_elements + f.bad_rows == 0) {
+        assess_power(t, total);
+        return true;
+    }
+    char place[128], symptom[64];
+    const int64_t at = f.bad_elements ? f.first_element : f.first_row * row_length(t);
+    const double got = format_get(t->format, values, at), value = t->expected.value[at];
+    name_element(t, at, place, sizeof place);
+    WRITE(symptom, "value of %s", t->name);
+    if (f.bad_elements)
+        return conclude(result, VERDICT_WRONG, symptom,
+                        "%s is %.9g, the reference %.9g and the bound %.3g; %" PRId64 " of %" PRId64 " elements fail",
+                        place, got, value, t->expected.bound[at], f.bad_elements, element_count(t));
+    return conclude(
+        result, VERDICT_WRONG, symptom,
+        "the row from %s (%.9g, the reference %.9g) has errors of norm %.3g, and the bound is %.3g; %" PRId64
+        " of %" PRId64 " rows fail",
+        place, got, value, f.row_error, t->expected.row_bound[f.first_row], f.bad_rows, row_count(t));
+}
+
+void conclude_judgement(const judgement *total, outcome *result) {
+    result->has_power = total->with_power > 0 && total->without_power == 0;
+    if (total->unbounded > 0 && total->judged == 0)
+        conclude(result, VERDICT_SKIPPED, "",
+                 "the inputs overflow the types or are not finite, so nothing can be judged");
+    else if (total->unbounded > 0)
+        conclude(result, VERDICT_PASS, "",
+                 "%" PRId64 " elements were not judged: their inputs overflow or are not finite", total->unbounded);
+}

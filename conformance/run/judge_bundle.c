@@ -1,0 +1,46 @@
+/* Judges outputs that were computed elsewhere. */
+#include "call/inputs.h"
+#include "run/judge.h"
+#include "run/run.h"
+
+static const stored_tensor *stored_output(const test_case *test, const tensor *t) {
+    return t->role == ROLE_OUTPUT ? bundle_find(&test->stored, t->name) : NULL;
+}
+
+static bool check_tensors(const test_case *test, const call *c, problem *why) {
+    int outputs = 0;
+    for (const tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++) {
+        /* Before anything is allocated, so that a small file cannot claim a large case. */
+        const stored_tensor *stored = is_in_bundles(t) ? bundle_find(&test->stored, t->name) : NULL;
+        if (stored && !check_stored(t, stored, why))
+            return false;
+        outputs += stored_output(test, t) != NULL;
+    }
+    return outputs > 0 || FAIL(why, "there are no outputs to judge");
+}
+
+static bool judge_call(const settings *options, const test_case *test, arena *pool, outcome *result) {
+    problem why;
+    memory_map map;
+    call *c = call_describe(pool, &test->specs[0], &why);
+    const char *obstacle = c ? c->spec->definition->find_obstacle(c) : NULL;
+    if (obstacle)
+        return conclude(result, VERDICT_SKIPPED, "", "%s", obstacle);
+    if (!c || !check_tensors(test, c, &why) || !memory_map_make(c, &map, &why) ||
+        !fill_inputs(c, &map, &test->stored, options->reference, &why))
+        return conclude(result, VERDICT_ERROR, "case", "%s", why.text);
+    if (!compute_expectations(c, options, result))
+        return false;
+    judgement total = {0};
+    for (const tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++)
+        if (stored_output(test, t) && !judge_output(t, stored_output(test, t)->data, &total, result))
+            return false;
+    conclude_judgement(&total, result);
+    return true;
+}
+
+void judge_bundle(const settings *options, const test_case *test, outcome *result) {
+    arena pool = {0};
+    judge_call(options, test, &pool, result);
+    arena_free(&pool);
+}

@@ -1,0 +1,50 @@
+/* How a case is to be run, and what became of it. Both are plain data, shared between processes. */
+#ifndef KILN_RUN_OUTCOME_H
+#define KILN_RUN_OUTCOME_H
+
+#include <limits.h>
+
+#include "ops/op.h"
+
+typedef struct settings {
+    char target[PATH_MAX]; /* "cuda", "emu" or a plug-in's path. */
+    int profile;           /* Negative: the case's own. */
+    int engine, reference;
+    bool has_tolerance;
+    double atol, rtol;
+} settings;
+
+typedef enum verdict {
+    VERDICT_PASS,
+    VERDICT_DECLINED,
+    VERDICT_SKIPPED,
+    VERDICT_WRONG,
+    VERDICT_CRASH,
+    VERDICT_HANG,
+    VERDICT_REFUSED,
+    VERDICT_ERROR,
+    VERDICT_COUNT
+} verdict;
+
+extern const char *const VERDICT_NAMES[VERDICT_COUNT];
+
+static inline bool is_failure(verdict v) { return v >= VERDICT_WRONG && v <= VERDICT_REFUSED; }
+
+typedef struct timing {
+    double device_us, host_us, flops, bytes_moved, workspace_bytes, device_bytes;
+} timing;
+
+typedef struct outcome {
+    verdict verdict;
+    char target[PATH_MAX], engine[32], candidate[64];
+    char symptom[96]; /* Without sizes and positions, so that it stays the same while a case shrinks. */
+    char message[2048];
+    bool has_power;
+    double error_ratio; /* The largest error, over its bound. */
+    timing timing;
+} outcome;
+
+/* Returns false, so that a step can end the case with it. */
+bool conclude(outcome *result, verdict v, const char *symptom, const char *format, ...) PRINTF_LIKE(4);
+
+#endif

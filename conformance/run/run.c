@@ -1,0 +1,121 @@
+/* Runs each call of a case twice, and checks everything that it could have touched. */
+#include "run/run.h"
+
+#include "call/inputs.h"
+#include "call/save.h"
+#include "run/judge.h"
+#include "run/streams.h"
+
+static const char *const PASS_NAMES[PASSES] = {"NaN", "huge values"};
+
+static bool fill_replay(trial *t, int replay) {
+    const session *s = t->session;
+    call *c = t->calls[replay];
+    const bool uses_bundle = case_is_bundle(s->test) && c->spec == &s->test->specs[0];
+    problem why;
+    if (!fill_inputs(c, &t->map, uses_bundle ? &s->test->stored : NULL, s->options->reference, &why))
+        return conclude(s->result, VERDICT_ERROR, "inputs", "%s", why.text);
+    for (int pass = 0; pass < PASSES; pass++)
+        prepare_image(c, &t->map, &t->passes[pass]);
+    return true;
+}
+
+static void *read_output(trial *t, const tensor *output, int pass) {
+    void *values = arena_take(&t->pool, element_count(output), (size_t)element_bytes(output));
+    image_read(&t->map, output, values, t->passes[pass].after);
+    return values;
+}
+
+static bool check_repeat(trial *t, const tensor *output, judgement *total) {
+    outcome *result = t->session->result;
+    const char *first = output->values, *second = read_output(t, output, PASS_HUGE);
+    if (memcmp(first, second, (size_t)(element_count(output) * element_bytes(output))) == 0)
+        return true;
+    if (!judge_output(output, second, total, result))
+        return false;
+    if (!t->report.repeats)
+        return true;
+    int64_t index = 0;
+    while (first[index] == second[index])
+        index++;
+    index /= element_bytes(output);
+    char place[128];
+    name_element(output, index, place, sizeof place);
+    return conclude(result, VERDICT_WRONG, "not repeated", "%s must repeat bit for bit, but was %.9g and then %.9g",
+                    place, format_get(output->format, first, index), format_get(output->format, second, index));
+}
+
+static bool check_pass(trial *t, call *c, int pass, judgement *total) {
+    const bool was_served = t->status == KILN_TARGET_OK;
+    bool ok = check_untouched(c, &t->map, &t->passes[pass], was_served, t->session->result);
+    for (const tensor *output = c->tensors; ok && was_served && output < c->tensors + c->tensor_count; output++)
+        if (output->role == ROLE_OUTPUT)
+            ok = pass == PASS_NAN ? judge_output(output, output->values, total, t->session->result)
+                                  : check_repeat(t, output, total);
+    if (!ok)
+        APPEND(t->session->result->message, " (unused memory held %s)", PASS_NAMES[pass]);
+    return ok;
+}
+
+static bool check_replay(trial *t, int replay, const char *dump_path, judgement *total) {
+    const session *s = t->session;
+    call *c = t->calls[replay];
+    if (t->status == KILN_TARGET_FAILED)
+        return trial_conclude_unserved(t);
+    if (t->status == KILN_TARGET_DECLINED)
+        return check_pass(t, c, PASS_NAN, total) && trial_conclude_unserved(t);
+    if (c->spec->expect == EXPECT_DECLINE)
+        return conclude(s->result, VERDICT_WRONG, "accepted", "the target ran a call that it was expected to decline");
+    if (t->is_forbidden)
+        return conclude(s->result, VERDICT_WRONG, "accepted",
+                        "the target ran a call with a negative stride or overlapping outputs");
+    for (tensor *output = c->tensors; output < c->tensors + c->tensor_count; output++)
+        if (output->role == ROLE_OUTPUT)
+            output->values = read_output(t, output, PASS_NAN);
+    problem why;
+    if (dump_path && !save_call(c, NULL, dump_path, &why))
+        return conclude(s->result, VERDICT_ERROR, "dump", "%s", why.text);
+    return compute_expectations(c, s->options, s->result) && check_pass(t, c, PASS_NAN, total) &&
+           check_pass(t, c, PASS_HUGE, total);
+}
+
+static bool run_trial(trial *t, const char *dump_path, judgement *total) {
+    if (t->status != KILN_TARGET_OK)
+        return trial_conclude_unserved(t);
+    /* Streams mean nothing to a target on the host, which runs each replay as a call of its own. */
+    const bool on_host = t->session->target->functions.device == KILN_TARGET_ON_HOST;
+    const int mode = on_host ? STREAM_DEFAULT : t->calls[0]->spec->stream;
+    void *graphs[PASSES] = {0};
+    for (int replay = 0; replay < t->count; replay++) {
+        if (!fill_replay(t, replay))
+            return false;
+        trial_set_busy(t, true);
+        const bool performed = mode == STREAM_GRAPH
+                                   ? (replay > 0 || capture_graphs(t, graphs)) && replay_graphs(t, graphs)
+                                   : perform_on_streams(t, mode);
+        trial_set_busy(t, false);
+        if (!performed || !check_replay(t, replay, replay == 0 ? dump_path : NULL, total)) {
+            if (replay > 0)
+                APPEND(t->session->result->message, " in replays[%d]", replay - 1);
+            return false;
+        }
+    }
+    return true;
+}
+
+void run_case(const loaded_target *target, const settings *options, const test_case *test, const char *dump_path,
+              outcome *result) {
+    session s = {target, options, test, result};
+    judgement total = {0};
+    bool ok = session_begin(&s);
+    for (int i = 0, number = 0; ok && i < test->count; i += test->specs[i].replay_count + 1, number++) {
+        trial t;
+        ok = trial_begin(&t, &s, &test->specs[i], PASSES) && run_trial(&t, i == 0 ? dump_path : NULL, &total);
+        trial_end(&t);
+        if (!ok && number > 0)
+            APPEND(result->message, " in then[%d]", number - 1);
+    }
+    session_end(&s);
+    if (ok)
+        conclude_judgement(&total, result);
+}

@@ -1,0 +1,33 @@
+/* A loaded target, with the device that its tensors live on. */
+#ifndef KILN_RUN_TARGET_H
+#define KILN_RUN_TARGET_H
+
+#include <stdatomic.h>
+
+#include "devices/device.h"
+#include "run/outcome.h"
+
+typedef struct loaded_target {
+    kiln_target functions;
+    const device *device;
+    device_facts facts;
+    bool is_library;
+    _Atomic int64_t *busy_since; /* For the watchdog: when the target's work began, or 0. */
+} loaded_target;
+
+bool target_load(const char *name, loaded_target *target, problem *why);
+
+/* What a target is told of a call. */
+typedef struct target_view {
+    kiln_target_call call;
+    kiln_target_tensor tensors[MAX_TENSORS];
+    const kiln_target_tensor *pointers[MAX_TENSORS];
+} target_view;
+
+/* `buffers` holds each allocation's address, and may be NULL. */
+void target_view_of(const call *c, int engine, char *const *buffers, target_view *view);
+
+/* Equal for calls that can share a plan. */
+uint64_t declaration_hash(const call *c, int engine);
+
+#endif

@@ -1,0 +1,198 @@
+#include "run/trial.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* In estimated milliseconds an execution; and the most steps that any kernel takes for one of them, with a margin. */
+enum { LARGEST_EMULATED_COST = 20000, STEPS_PER_COST = 50000, STEPS_FOR_ANY_CALL = 5000000 };
+
+/* Host bytes for each element, at most: its value, four images, and the reference's value, bound and scratch. */
+enum { HOST_BYTES_EACH = 40 };
+
+static const int PROFILE_SM[PROFILE_COUNT] = {80, 89, 90, 100, 120};
+static const trial *current;
+
+static bool is_emulated(const session *s) { return s->target->functions.device == KILN_TARGET_ON_EMULATOR; }
+
+static bool can_run_here(const session *s, const call *c, double *cost) {
+    const op *definition = c->spec->definition;
+    const char *obstacle = definition->find_obstacle(c);
+    if (obstacle)
+        return conclude(s->result, VERDICT_SKIPPED, "", "%s", obstacle);
+    const double needed = (double)call_elements(c) * (s->options->reference == REFERENCE_NONE ? 4 : HOST_BYTES_EACH);
+    if (needed > (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE))
+        return conclude(s->result, VERDICT_SKIPPED, "", "the case needs about %.0f GB of host memory", needed * 1e-9);
+    if (!is_emulated(s))
+        return true;
+    const double own = definition->measure(c).cost;
+    *cost += own;
+    return own <= LARGEST_EMULATED_COST ||
+           conclude(s->result, VERDICT_SKIPPED, "", "the case is too large for the emulator");
+}
+
+bool session_begin(session *s) {
+    const spec *first = &s->test->specs[0];
+    const int profile = s->options->profile >= 0 ? s->options->profile : first->profile;
+    if (s->target->is_library && is_emulated(s) && profile != PROFILE_SM_90)
+        WRITE(s->result->target, "emu:%s", PROFILE_NAMES[profile]);
+    double cost = 0;
+    bool ok = true;
+    for (int i = 0; ok && i < s->test->count; i++) {
+        arena scratch = {0};
+        problem why;
+        const call *c = call_describe(&scratch, &s->test->specs[i], &why);
+        ok = c ? can_run_here(s, c, &cost) : conclude(s->result, VERDICT_ERROR, "case", "%s", why.text);
+        arena_free(&scratch);
+    }
+    const uint64_t seed = mix_bits((uint64_t)first->seed, (uint64_t)first->schedule_seed);
+    s->sm =
+        s->target->device->begin_case(PROFILE_SM[profile], seed, STEPS_FOR_ANY_CALL + (int64_t)cost * STEPS_PER_COST);
+    return ok;
+}
+
+void session_end(session *s) {
+    for (int i = 0; s->target->functions.destroy && i < s->plan_count; i++)
+        s->target->functions.destroy(s->plans[i].handle);
+}
+
+void trial_set_busy(const trial *t, bool busy) {
+    if (t->session->target->busy_since)
+        *t->session->target->busy_since = busy ? now_ns() : 0;
+}
+
+static bool choose_engine(trial *t, const spec *s) {
+    const int forced = t->session->options->engine;
+    const int own = s->engine != ENGINE_AUTO ? s->engine : engine_of_candidate(s->candidate);
+    t->engine = own != ENGINE_AUTO ? own : forced;
+    if (t->engine != ENGINE_AUTO)
+        WRITE(t->session->result->engine, "%s", ENGINE_NAMES[t->engine]);
+    return forced == ENGINE_AUTO || forced == t->engine ||
+           conclude(t->session->result, VERDICT_SKIPPED, "", "the case is for the %s engine", ENGINE_NAMES[own]);
+}
+
+static void find_plan(trial *t, const target_view *view) {
+    session *s = t->session;
+    const uint64_t declaration = declaration_hash(t->calls[0], t->engine);
+    for (int i = 0; i < s->plan_count; i++) {
+        if (s->plans[i].declaration == declaration) {
+            t->plan = s->plans[i].handle;
+            return;
+        }
+    }
+    t->status = s->target->functions.plan(&view->call, &t->plan, &t->report);
+    if (t->status == KILN_TARGET_OK) {
+        s->plans[s->plan_count].declaration = declaration;
+        s->plans[s->plan_count++].handle = t->plan;
+    }
+}
+
+static size_t plan_call(trial *t) {
+    const kiln_target *target = &t->session->target->functions;
+    target_view view;
+    size_t workspace_bytes = 0;
+    target_view_of(t->calls[0], t->engine, NULL, &view);
+    trial_set_busy(t, true);
+    t->is_stated = target->serves(&view.call, &t->report);
+    t->status = t->is_stated ? KILN_TARGET_OK : KILN_TARGET_DECLINED;
+    if (t->status == KILN_TARGET_OK && target->plan)
+        find_plan(t, &view);
+    if (t->status == KILN_TARGET_OK && target->size_workspace)
+        t->status = target->size_workspace(t->plan, &view.call, &workspace_bytes, &t->report);
+    trial_set_busy(t, false);
+    return workspace_bytes;
+}
+
+static bool has_negative_stride(const call *c) {
+    for (const tensor *t = c->tensors; t < c->tensors + c->tensor_count; t++)
+        for (int axis = 0; axis < t->rank; axis++)
+            if (stride_of(t, axis) < 0)
+                return true;
+    return false;
+}
+
+bool trial_begin(trial *t, session *s, const spec *first, int passes) {
+    *t = (trial){.session = s, .count = first->replay_count + 1, .report.struct_size = sizeof t->report};
+    problem why;
+    if (!choose_engine(t, first))
+        return false;
+    for (int i = 0; i < t->count; i++) {
+        t->calls[i] = call_describe(&t->pool, first + i, &why);
+        if (!t->calls[i])
+            return conclude(s->result, VERDICT_ERROR, "case", "%s", why.text);
+    }
+    const tensor workspace = {
+        "workspace", FORMAT_U8, ROLE_WORKSPACE, 1, {(int64_t)least((int64_t)plan_call(t), MAX_SPAN)}};
+    for (int i = 0; i < t->count; i++)
+        if (!call_add_tensor(t->calls[i], workspace, &why) || !memory_map_make(t->calls[i], &t->map, &why))
+            return conclude(s->result, VERDICT_SKIPPED, "", "%s", why.text);
+    t->is_forbidden = has_negative_stride(t->calls[0]) || find_overlapping_output(t->calls[0], &t->map);
+    for (int pass = 0; t->status == KILN_TARGET_OK && pass < passes; pass++)
+        if (!place_buffers(&t->pool, s->target, &t->map, pass, passes == PASSES, &t->passes[pass], &why))
+            return conclude(s->result, VERDICT_SKIPPED, "", "%s", why.text);
+    current = t;
+    return true;
+}
+
+void trial_end(trial *t) {
+    current = NULL;
+    trial_set_busy(t, false);
+    t->session->target->device->release();
+    arena_free(&t->pool);
+}
+
+void trial_execute(trial *t, int pass, int stream) {
+    const loaded_target *target = t->session->target;
+    const bool on_host = target->functions.device == KILN_TARGET_ON_HOST;
+    target_view view;
+    target_view_of(t->calls[0], t->engine, t->passes[pass].buffers, &view);
+    if (on_host)
+        target->device->wait(-1);
+    if (t->status == KILN_TARGET_OK)
+        t->status =
+            target->functions.execute(t->plan, &view.call, on_host ? NULL : target->device->stream(stream), &t->report);
+    if (t->report.engine[0])
+        WRITE(t->session->result->engine, "%.31s", t->report.engine);
+    WRITE(t->session->result->candidate, "%.63s", t->report.candidate);
+}
+
+bool trial_wait(trial *t, int stream) {
+    const device *gpu = t->session->target->device;
+    const device_state state = gpu->wait(stream);
+    return state == DEVICE_FINE || conclude(t->session->result, state == DEVICE_HUNG ? VERDICT_HANG : VERDICT_CRASH,
+                                            "device", "%s", gpu->message());
+}
+
+static bool must_be_served(const trial *t) {
+    const call *c = t->calls[0];
+    if (t->is_forbidden || !t->session->target->is_library)
+        return t->is_stated && !t->is_forbidden;
+    return t->session->sm >= 80 && (t->engine != ENGINE_HOPPER || t->session->sm == 90) &&
+           c->spec->definition->is_promised(c, t->engine);
+}
+
+bool trial_conclude_unserved(trial *t) {
+    outcome *result = t->session->result;
+    const char *reason = t->report.message[0] ? t->report.message : "the target gave no reason";
+    if (t->status != KILN_TARGET_DECLINED)
+        return conclude(result, VERDICT_CRASH, "launch", "%.511s", reason);
+    if (t->calls[0]->spec->expect == EXPECT_DECLINE) {
+        WRITE(result->message, "declined as expected: %.511s", reason);
+        return true;
+    }
+    return conclude(result, must_be_served(t) ? VERDICT_REFUSED : VERDICT_DECLINED, "declined", "%.511s", reason);
+}
+
+void describe_address(const void *address, char *text, size_t size) {
+    write_text(text, size, "%p", address);
+    int64_t nearest = (int64_t)32 << 20;
+    for (int pass = 0; current && pass < PASSES; pass++) {
+        for (int i = 0; i < current->map.count && current->passes[pass].buffers[i]; i++) {
+            const int64_t byte = (int64_t)((uintptr_t)address - (uintptr_t)current->passes[pass].buffers[i]);
+            const int64_t distance = byte < 0 ? -byte : most(byte - current->map.allocations[i].bytes, 0);
+            if (distance < nearest) {
+                nearest = distance;
+                describe_byte(current->calls[0], &current->map, i, byte, text, size);
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+/* Built twice: against libkiln.so as `cuda`, and against the emulated library as `emu`. */
+#include "targets/library.h"
+
+#include <stdio.h>
+
+static const struct {
+    const char *op;
+    const family *family;
+} FAMILIES[] = {{"sdpa_fwd", &SDPA_FAMILY}, {"sdpa_bwd", &SDPA_FAMILY}};
+
+static const family *family_of(const kiln_target_call *call) {
+    for (size_t i = 0; i < sizeof FAMILIES / sizeof FAMILIES[0]; i++)
+        if (strcmp(FAMILIES[i].op, call->op) == 0)
+            return FAMILIES[i].family;
+    return NULL;
+}
+
+kiln_buffer buffer_named(const kiln_target_call *call, const char *name) {
+    const kiln_target_tensor *tensor = kiln_target_find(call, name);
+    return tensor ? (kiln_buffer){tensor->data, tensor->bytes} : (kiln_buffer){0};
+}
+
+kiln_dtype dtype_of(const kiln_target_tensor *tensor) {
+    kiln_dtype dtype = KILN_E5M2;
+    while (dtype > 0 && strcmp(kiln_dtype_name(dtype), tensor->dtype) != 0)
+        dtype--;
+    return dtype;
+}
+
+static kiln_target_status reported(kiln_status status, kiln_target_report *report) {
+    if (status == KILN_OK)
+        return KILN_TARGET_OK;
+    snprintf(report->message, sizeof report->message, "%s", kiln_last_message());
+    return status == KILN_INVALID_ARGUMENT || status == KILN_UNSUPPORTED ? KILN_TARGET_DECLINED : KILN_TARGET_FAILED;
+}
+
+/* Every call goes to the library. The harness has its own statement of which ones it must serve. */
+static int serves(const kiln_target_call *call, kiln_target_report *report) {
+    (void)report;
+    return family_of(call) != NULL;
+}
+
+static kiln_target_status plan(const kiln_target_call *call, void **made, kiln_target_report *report) {
+    kiln_plan_options options = {sizeof options, call->candidate, KILN_ENGINE_AUTO, call->max_blocks};
+    for (kiln_engine engine = KILN_ENGINE_PORTABLE; call->engine && engine <= KILN_ENGINE_HOPPER; engine++)
+        if (strcmp(kiln_engine_name(engine), call->engine) == 0)
+            options.engine = engine;
+    return reported(family_of(call)->plan(call, &options, (kiln_plan **)made), report);
+}
+
+static void destroy(void *made) { kiln_plan_destroy(made); }
+
+static kiln_target_status size_workspace(void *made, const kiln_target_call *call, size_t *bytes,
+                                         kiln_target_report *report) {
+    return reported(family_of(call)->size_workspace(made, call, bytes), report);
+}
+
+static kiln_target_status execute(void *made, const kiln_target_call *call, void *stream, kiln_target_report *report) {
+    const kiln_candidate *chosen = NULL;
+    const kiln_status status = family_of(call)->execute(made, call, stream, &chosen);
+    if (chosen) {
+        snprintf(report->engine, sizeof report->engine, "%s", kiln_engine_name(chosen->engine));
+        snprintf(report->candidate, sizeof report->candidate, "%s", chosen->name);
+    }
+    report->repeats = 1;
+    return reported(status, report);
+}
+
+const kiln_target *kiln_target_open(void) {
+    static const kiln_target target = {sizeof target, TARGET_NAME, TARGET_DEVICE,  serves,
+                                       plan,          destroy,     size_workspace, execute};
+    return &target;
+}

@@ -1,0 +1,12 @@
+/* The libFuzzer entry point for cases. It runs inside a worker. */
+#ifndef KILN_FUZZ_CASE_ENTRY_H
+#define KILN_FUZZ_CASE_ENTRY_H
+
+#include "run/target.h"
+#include "worker/board.h"
+
+/* Fuzzes until a case fails or the board says stop, and then ends the worker's turn itself. It returns only if it
+ * cannot start. */
+void fuzz_cases(const loaded_target *target, board *shared);
+
+#endif

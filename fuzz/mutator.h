@@ -1,0 +1,22 @@
+/* Makes valid cases: fresh ones, and changes to others. */
+#ifndef KILN_FUZZ_MUTATOR_H
+#define KILN_FUZZ_MUTATOR_H
+
+#include "run/outcome.h"
+
+typedef struct mutator {
+    const op *only; /* NULL: any operator. */
+    const settings *options;
+    bool uses_library;
+} mutator;
+
+/* Returns a new case. `parent` may be NULL. */
+json_t *mutate_case(const mutator *m, dice *d, json_t *parent);
+
+/* The estimated milliseconds of all the case's executions; infinite if the case is not valid. */
+double cost_of_case(const test_case *test);
+
+/* No mutated case costs more. */
+enum { LARGEST_FUZZED_COST = 400 };
+
+#endif

@@ -1,0 +1,175 @@
+#include "shrinker.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct shrinker {
+    worker *worker;
+    json_t *best;
+    outcome *failure;
+    double size, deadline_ns;
+} shrinker;
+
+/* Elements in all calls; infinite if the case is not valid. Dropping a key can enlarge a case, through its default. */
+static double size_of(json_t *json) {
+    test_case test = {0};
+    problem why;
+    double size = case_from_json(&test, json, &why) ? 0 : INFINITY;
+    for (int i = 0; size < INFINITY && i < test.count; i++) {
+        const call *c = call_describe(&test.pool, &test.specs[i], &why);
+        size += c ? (double)call_elements(c) : INFINITY;
+    }
+    case_free(&test);
+    return size;
+}
+
+/* Whether `best`, as it has just been edited, still fails the same way. */
+static bool still_fails(shrinker *s) {
+    const double size = (double)now_ns() < s->deadline_ns ? size_of(s->best) : INFINITY;
+    if (size > s->size)
+        return false;
+    worker_set_case(s->worker, s->best);
+    const outcome *result = worker_perform(s->worker, TASK_RUN);
+    if (result->verdict != s->failure->verdict || !same_text(result->symptom, s->failure->symptom))
+        return false;
+    *s->failure = *result;
+    s->size = size;
+    return true;
+}
+
+/* Keeps the keys of `edited` in `object` if the case still fails. Takes over the reference. */
+static bool try_contents(shrinker *s, json_t *object, json_t *edited) {
+    json_t *original = json_copy(object);
+    json_object_clear(object);
+    json_object_update(object, edited);
+    const bool kept = still_fails(s);
+    if (!kept) {
+        json_object_clear(object);
+        json_object_update(object, original);
+    }
+    json_decref(original);
+    json_decref(edited);
+    return kept;
+}
+
+static json_t *without_range(const json_t *list, size_t first, size_t count) {
+    json_t *rest = json_array();
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (i < first || i >= first + count)
+            json_array_append(rest, json_array_get(list, i));
+    return rest;
+}
+
+/* Lists with an entry for each sequence lose entries together. They are told from others by their length. */
+static json_t *with_entries_dropped(json_t *object, size_t length, size_t first, size_t count) {
+    json_t *edited = json_copy(object), *value = NULL;
+    const char *name = NULL;
+    json_object_foreach(object, name, value) {
+        const bool has_fixed_length = same_text(name, "strides") || same_text(name, "window");
+        const bool holds_calls = same_text(name, "then") || same_text(name, "replays");
+        if (json_is_object(value)) {
+            json_object_set_new(edited, name, with_entries_dropped(value, length, first, count));
+        } else if (same_text(name, "replays")) {
+            json_t *replays = json_array();
+            for (size_t i = 0; i < json_array_size(value); i++)
+                json_array_append_new(replays, with_entries_dropped(json_array_get(value, i), length, first, count));
+            json_object_set_new(edited, name, replays);
+        } else if (json_array_size(value) == length && !has_fixed_length && !holds_calls) {
+            json_object_set_new(edited, name, without_range(value, first, count));
+        }
+    }
+    return edited;
+}
+
+static bool drop_entries(shrinker *s, json_t *object, const char *name) {
+    const size_t length = json_array_size(json_object_get(object, name));
+    const bool holds_calls = same_text(name, "then") || same_text(name, "replays");
+    for (size_t count = length / 2; count > 0; count /= 2) {
+        for (size_t first = 0; first < length; first += count) {
+            json_t *edited = holds_calls ? json_copy(object) : with_entries_dropped(object, length, first, count);
+            json_object_set_new(edited, name, without_range(json_object_get(object, name), first, count));
+            if (try_contents(s, object, edited))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* A later call, or a replay, may fail as a case of its own. */
+static bool promote_calls(shrinker *s, const char *name) {
+    for (size_t i = 0; i < json_array_size(json_object_get(s->best, name)); i++) {
+        json_t *edited = json_copy(s->best);
+        json_object_del(edited, "then");
+        json_object_del(edited, "replays");
+        json_object_update(edited, json_array_get(json_object_get(s->best, name), i));
+        if (try_contents(s, s->best, edited))
+            return true;
+    }
+    return false;
+}
+
+static bool lower_integer(shrinker *s, json_t *number) {
+    bool progress = false;
+    for (bool lowered = true; lowered; progress |= lowered) {
+        const int64_t value = json_integer_value(number);
+        const int64_t tries[] = {0,         1,        8, value / 16 * 8, value / 2, value / 4 * 3, value / 64 * 64,
+                                 value - 8, value - 1};
+        lowered = false;
+        for (int i = 0; !lowered && i < COUNT_OF(tries); i++) {
+            bool is_new = tries[i] >= 0 && (value < 0 ? i == 0 : tries[i] < value);
+            for (int earlier = 0; earlier < i; earlier++)
+                is_new &= tries[earlier] != tries[i];
+            /* Strides and other large numbers would take thousands of single steps. */
+            if (!is_new || (value > 1024 && value - tries[i] < value / 8))
+                continue;
+            json_integer_set(number, tries[i]);
+            lowered = still_fails(s);
+            if (!lowered)
+                json_integer_set(number, value);
+        }
+    }
+    return progress;
+}
+
+static bool shrink_value(shrinker *s, json_t *value);
+
+static bool shrink_object(shrinker *s, json_t *object) {
+    bool progress = false;
+    json_t *names = json_copy(object), *unused = NULL;
+    const char *name = NULL;
+    json_object_foreach(names, name, unused) {
+        json_t *edited = json_copy(object);
+        json_object_del(edited, name);
+        progress |= try_contents(s, object, edited);
+        while (!same_text(name, "strides") && !same_text(name, "window") && drop_entries(s, object, name))
+            progress = true;
+    }
+    json_object_foreach(names, name, unused) {
+        if (!same_text(name, "seed") && !same_text(name, "schedule_seed"))
+            progress |= shrink_value(s, json_object_get(object, name));
+    }
+    json_decref(names);
+    return progress;
+}
+
+static bool shrink_value(shrinker *s, json_t *value) {
+    bool progress = json_is_object(value) ? shrink_object(s, value) : json_is_integer(value) && lower_integer(s, value);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        progress |= shrink_value(s, json_array_get(value, i));
+    return progress;
+}
+
+void shrink_case(worker *w, json_t *json, outcome *failure, double seconds) {
+    shrinker s = {w, json, failure, size_of(json), (double)now_ns() + seconds * 1e9};
+    while ((double)now_ns() < s.deadline_ns &&
+           (promote_calls(&s, "then") || promote_calls(&s, "replays") || shrink_object(&s, s.best))) {
+    }
+}
+
+void pin_settings(json_t *json, const settings *s) {
+    json_set_integer(json, "version", CASE_VERSION);
+    if (s->engine != ENGINE_AUTO)
+        json_set_text(json, "engine", ENGINE_NAMES[s->engine]);
+    if (s->profile >= 0)
+        json_set_text(json, "profile", PROFILE_NAMES[s->profile]);
+}
