@@ -13,7 +13,7 @@ if(KILN_CUDA)
     set_target_properties(kiln_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_include_directories(kiln_hopper PRIVATE . include)
 
-    add_library(kiln SHARED ${host_sources} device/runtime.c ${portable_sources})
+    add_library(kiln SHARED ${host_sources} device/landing.cu device/runtime.c ${portable_sources})
     target_include_directories(kiln PRIVATE .)
     target_link_libraries(kiln PUBLIC kiln_headers PRIVATE kiln_hopper CUDA::cudart_static m ${CMAKE_DL_LIBS})
     target_link_options(kiln PRIVATE LINKER:--exclude-libs,ALL)

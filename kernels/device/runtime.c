@@ -48,6 +48,13 @@ kiln_status kiln_kernel_launch(const kiln_kernel *kernel, kiln_grid grid, const 
                    "launching", kernel->name);
 }
 
+kiln_status kiln_landing_address(uint64_t *address) {
+    void *landing = NULL;
+    KILN_TRY(checked(cudaGetSymbolAddress(&landing, kiln_landing_symbol()), "finding", "TMA's landing"));
+    *address = (uintptr_t)landing;
+    return KILN_OK;
+}
+
 kiln_status kiln_tensor_map_encode(const kiln_tensor_map_desc *desc, kiln_tensor_map *map) {
     /* Found at run time, so that the library loads on a machine without a driver. */
     void *entry = NULL;

@@ -50,6 +50,12 @@ kiln_status kiln_kernel_load(const kiln_kernel *kernel);
 kiln_status kiln_kernel_launch(const kiln_kernel *kernel, kiln_grid grid, const void *args, size_t args_bytes,
                                kiln_stream stream);
 
+/* Where TMA fills a box with zeros, it may still read, and discard, up to 128 KiB from the map's address. The landing
+ * is memory of the library's own, on the current device, for a map to start at. */
+enum { KILN_LANDING_BYTES = 256 << 10 };
+const void *kiln_landing_symbol(void);
+kiln_status kiln_landing_address(uint64_t *address);
+
 kiln_status kiln_tensor_map_encode(const kiln_tensor_map_desc *desc, kiln_tensor_map *map);
 
 /* For dumps only: the read synchronises the stream. */

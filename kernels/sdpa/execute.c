@@ -47,6 +47,7 @@ static sdpa_params describe_call(const sdpa_plan *plan, const sdpa_call *call, c
         .dsink = call->args.dsink.data,
         .stats = workspace_part(call, workspace->stats),
         .partials = workspace_part(call, workspace->partials),
+        .landing = plan->landing,
         .tokens_q = call->args.queries.tokens,
         .batch = (int32_t)call->args.batch,
         .heads_q = desc->heads_q,

@@ -89,6 +89,7 @@ typedef struct sdpa_params {
     float *dsink;
     sdpa_row_stats *stats;
     float *partials; /* [query][head][split]: d_v sums, then their maximum and total weight. */
+    uint64_t landing;
     int64_t tokens_q;
     int32_t batch, pass;
     int32_t heads_q, group, d_qk, d_v;

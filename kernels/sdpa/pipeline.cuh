@@ -80,7 +80,7 @@ struct Pipeline {
 
 private:
     KILN_DEVICE static RowRun run_of(const sdpa_params &call, const Work &work, int tensor, int head) {
-        return RowRun::at(row_of<const T>(call, work.sequence, tensor, 0, head), call.tensors[tensor].token,
+        return RowRun::at(call.landing, row_of<const T>(call, work.sequence, tensor, 0, head), call.tensors[tensor].token,
                           work.sequence.length[tensor >= SDPA_K ? SDPA_KEYS : SDPA_QUERIES]);
     }
 

@@ -94,13 +94,14 @@ static void describe_operands(sdpa_plan *plan) {
     memcpy(plan->operands, operands, sizeof operands);
 }
 
-static kiln_status encode_maps(const sdpa_plan *plan, const sdpa_pass *pass, kiln_tensor_map *maps) {
+static kiln_status encode_maps(sdpa_plan *plan, const sdpa_pass *pass, kiln_tensor_map *maps) {
+    KILN_TRY(kiln_landing_address(&plan->landing));
     for (int i = 0; i < SDPA_OPERANDS; i++) {
         if (pass->operands[i] < 0)
             continue;
         const sdpa_operand *operand = &plan->operands[pass->operands[i]];
         KILN_TRY(sdpa_check_tma_strides(operand));
-        KILN_TRY(kiln_row_map_encode(operand->element_bytes, operand->width, operand->strides.token,
+        KILN_TRY(kiln_row_map_encode(plan->landing, operand->element_bytes, operand->width, operand->strides.token,
                                      i < SDPA_STREAMED_FIRST ? 64 : pass->step, &maps[i]));
     }
     return KILN_OK;

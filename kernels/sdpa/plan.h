@@ -38,6 +38,7 @@ typedef struct sdpa_plan {
     kiln_plan base;
     kiln_sdpa_desc desc;
     bool backward;
+    uint64_t landing;
     sdpa_operand operands[SDPA_TENSORS];
     sdpa_route routes[KILN_MAX_CANDIDATES];
 } sdpa_plan;

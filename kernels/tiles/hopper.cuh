@@ -11,10 +11,10 @@ struct RowRun {
     int row, fine, coarse;
 
     template <class T>
-    KILN_DEVICE static RowRun at(const T *first, int64_t row_stride, int rows) {
+    KILN_DEVICE static RowRun at(uint64_t landing, const T *first, int64_t row_stride, int rows) {
         constexpr int AXIS = 1 << KILN_ROW_MAP_AXIS_BITS;
         const uint64_t skipped = static_cast<uint64_t>(AXIS - rows) * static_cast<uint64_t>(row_stride) * sizeof(T);
-        const uint64_t rest = reinterpret_cast<uintptr_t>(first) - KILN_ROW_MAP_BASE - skipped;
+        const uint64_t rest = reinterpret_cast<uintptr_t>(first) - landing - skipped;
         return {AXIS - rows, static_cast<int>(rest >> KILN_ROW_MAP_FINE_BITS & (AXIS - 1)),
                 static_cast<int>(rest >> KILN_ROW_MAP_COARSE_BITS)};
     }

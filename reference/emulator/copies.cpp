@@ -28,6 +28,12 @@ kiln_tensor_map_desc desc_of(const kiln_tensor_map &map) {
 
 uint32_t box_bytes(const kiln_tensor_map_desc &map) { return ROW_BYTES * map.box[1] * map.box[2] * map.box[3]; }
 
+// An H100 faults if a map that fills with zeros starts at an unmapped address.
+void read_landing(const kiln_tensor_map_desc &map) {
+    for (const uint64_t offset : {0, (128 << 10) - 1})
+        static_cast<void>(*reinterpret_cast<const volatile char *>(map.address + offset));
+}
+
 void read_row(const BoxCopy &copy, uint32_t row, unsigned char *bytes) {
     const kiln_tensor_map_desc &map = copy.map;
     std::memset(bytes, 0, ROW_BYTES);
@@ -35,7 +41,7 @@ void read_row(const BoxCopy &copy, uint32_t row, unsigned char *bytes) {
     for (int axis = 1; axis < 4; axis++) {
         const uint64_t index = int64_t{copy.corner[axis]} + row % map.box[axis];
         if (index >= map.sizes[axis])
-            return;
+            return read_landing(map);
         address += index * map.byte_strides[axis - 1];
         row /= map.box[axis];
     }

@@ -25,6 +25,12 @@ kiln_status kiln_kernel_launch(const kiln_kernel *kernel, kiln_grid grid, const 
     return checked(emu_launch(kernel, grid, args, args_bytes, stream), "launching", kernel->name);
 }
 
+kiln_status kiln_landing_address(uint64_t *address) {
+    static _Alignas(16) char landing[KILN_LANDING_BYTES];
+    *address = (uintptr_t)landing;
+    return KILN_OK;
+}
+
 kiln_status kiln_tensor_map_encode(const kiln_tensor_map_desc *desc, kiln_tensor_map *map) {
     return checked(emu_encode_map(desc, map), "encoding", "a tensor map");
 }
