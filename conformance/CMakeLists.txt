@@ -1,22 +1,24 @@
-# Static, so that the build runs on a GPU machine that has no Jansson.
-find_library(JANSSON_LIBRARY NAMES libjansson.a jansson REQUIRED)
+# Copied into the build, so that it runs on a GPU machine that has no Jansson. Debian's static one cannot go into the
+# shared dump library.
+find_library(JANSSON_LIBRARY jansson REQUIRED)
+file(REAL_PATH ${JANSSON_LIBRARY} jansson_file)
+configure_file(${jansson_file} ${KILN_MODULES}/libjansson.so.4 COPYONLY)
 find_path(JANSSON_HEADERS jansson.h REQUIRED)
 
-# Everything that reads outside files.
-add_library(kiln_cases STATIC
-    util/arena.c util/common.c util/files.c
-    case/bundle.c case/case.c case/json_text.c case/keys.c
+set(readers
+    util/arena.c util/common.c case/bundle.c case/case.c case/json_text.c case/keys.c
     call/call.c ops/sdpa/keys.c ops/sdpa/tensors.c)
-kiln_instrument(kiln_cases)
+list(TRANSFORM readers PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 
 add_library(kiln_harness STATIC
+    ${readers} util/files.c
     call/image.c call/inputs.c call/save.c
     ops/op.c ops/sdpa/draw.c ops/sdpa/features.c ops/sdpa/sdpa.c
     run/bench.c run/judge.c run/judge_bundle.c run/outcome.c run/placement.c run/run.c run/streams.c run/target.c run/trial.c)
 target_compile_options(kiln_harness PRIVATE -ffp-contract=off -fno-math-errno $<$<BOOL:${KILN_SANITIZE}>:-Wno-unknown-pragmas>)
-target_include_directories(kiln_cases PUBLIC . include ${JANSSON_HEADERS})
-target_link_libraries(kiln_cases PUBLIC kiln_harness kiln_reference kiln_headers ${JANSSON_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_libraries(kiln_harness PUBLIC kiln_cases)
+set_target_properties(kiln_harness PROPERTIES READER_SOURCES "${readers}")
+target_include_directories(kiln_harness PUBLIC . include ${JANSSON_HEADERS})
+target_link_libraries(kiln_harness PUBLIC kiln_reference kiln_headers ${KILN_MODULES}/libjansson.so.4 ${CMAKE_DL_LIBS})
 
 add_executable(kiln-worker worker/main.c)
 target_link_libraries(kiln-worker PRIVATE kiln_harness kiln_fuzzing)
@@ -44,6 +46,12 @@ if(KILN_CUDA)
 endif()
 
 if(NOT KILN_SANITIZE)
+    add_library(kiln_dump SHARED dump/dump.c dump/sdpa.c)
+    target_include_directories(kiln_dump PRIVATE ../kernels)
+    target_link_libraries(kiln_dump PRIVATE kiln_harness)
+    target_link_options(kiln_dump PRIVATE LINKER:--exclude-libs,ALL)
+    set_target_properties(kiln_dump PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
     add_executable(kiln_command cli/main.c cli/options.c cli/print.c cli/run.c cli/shrink.c cli/worker.c
                                 ../fuzz/campaign.c ../fuzz/shrinker.c)
     target_include_directories(kiln_command PRIVATE ../fuzz)

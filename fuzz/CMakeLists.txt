@@ -12,3 +12,19 @@ if(LIBFUZZER)
     find_package(Threads REQUIRED)
     target_link_libraries(kiln_fuzzing PUBLIC "$<LINK_LIBRARY:WHOLE_ARCHIVE,${LIBFUZZER}>" Threads::Threads)
 endif()
+
+if(KILN_SANITIZE)
+    add_executable(kiln-fuzz-api api_entry.c)
+    target_include_directories(kiln-fuzz-api PRIVATE ../conformance)
+    target_link_libraries(kiln-fuzz-api PRIVATE kiln_emulated)
+
+    # Its own copy of the readers, so that only this fuzzer is guided by them.
+    add_executable(kiln-fuzz-readers reader_entry.c $<TARGET_PROPERTY:kiln_harness,READER_SOURCES>)
+    target_link_libraries(kiln-fuzz-readers PRIVATE kiln_harness)
+
+    foreach(fuzzer kiln-fuzz-api kiln-fuzz-readers)
+        kiln_instrument(${fuzzer} GUIDES)
+        target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+        set_target_properties(${fuzzer} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+    endforeach()
+endif()

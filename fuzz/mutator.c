@@ -162,17 +162,20 @@ double cost_of_case(const test_case *test) {
     return cost;
 }
 
-static bool is_within(json_t *json, double budget) {
+/* Cases with no work at all are the cheapest, and would crowd out the others. */
+static bool is_acceptable(dice *d, json_t *json, double budget) {
     test_case test = {0};
     problem why;
-    const bool fits = case_from_json(&test, json, &why) && cost_of_case(&test) <= budget;
+    bool fits = case_from_json(&test, json, &why) && cost_of_case(&test) <= budget;
+    const call *first = fits ? call_describe(&test.pool, test.specs, &why) : NULL;
+    fits = first && (first->spec->definition->measure(first).flops > 0 || chance(d, 8));
     case_free(&test);
     return fits;
 }
 
 json_t *mutate_case(const mutator *m, dice *d, json_t *parent) {
     /* Most cases are small, so that there are many. The few large ones reach long loops and wide heads. */
-    const double budget = chance(d, 65) ? 8 : chance(d, 80) ? 25 : chance(d, 90) ? 80 : LARGEST_FUZZED_COST;
+    const double budget = chance(d, 70) ? 6 : chance(d, 80) ? 20 : chance(d, 90) ? 60 : LARGEST_FUZZED_COST;
     const char *parent_name = json_string_value(json_object_get(parent, "op"));
     problem why;
     const op *parent_op = parent_name ? op_find(parent_name, &why) : NULL;
@@ -184,7 +187,7 @@ json_t *mutate_case(const mutator *m, dice *d, json_t *parent) {
         add_calls(m, d, json);
         if (is_fresh || chance(d, 50))
             redraw_layouts(d, json);
-        if (is_within(json, budget))
+        if (is_acceptable(d, json, budget))
             return json;
         json_decref(json);
     }

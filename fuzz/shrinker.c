@@ -170,6 +170,8 @@ void pin_settings(json_t *json, const settings *s) {
     json_set_integer(json, "version", CASE_VERSION);
     if (s->engine != ENGINE_AUTO)
         json_set_text(json, "engine", ENGINE_NAMES[s->engine]);
+    if (s->candidate[0])
+        json_set_text(json, "candidate", s->candidate);
     if (s->profile >= 0)
         json_set_text(json, "profile", PROFILE_NAMES[s->profile]);
 }

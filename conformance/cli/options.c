@@ -26,7 +26,7 @@ enum {
     JUDGING = RUN | JUDGE | FUZZ | SHRINK
 };
 
-typedef enum flag_type { SWITCH, TEXT, CHOICE, AMOUNT, COUNT, TARGET } flag_type;
+typedef enum flag_type { SWITCH, TEXT, CHOICE, AMOUNT, COUNT, TARGET, CANDIDATE } flag_type;
 
 typedef struct flag {
     const char *name, *value_name;
@@ -43,6 +43,7 @@ static const flag FLAGS[] = {
     {"--target", "NAME", AT(settings), TARGET, ON_TARGET,
      "cuda, emu, emu:sm_80 and so on, or PLUGIN.so; default: cuda where a GPU answers"},
     {"--engine", "NAME", AT(settings.engine), CHOICE, ON_TARGET, "force portable or hopper", ENGINE_NAMES},
+    {"--candidate", "NAME", AT(settings), CANDIDATE, RUN | BENCH | SHRINK, "force one of the library's candidates"},
     {"--reference", "NAME", AT(settings.reference), CHOICE, JUDGING,
      "cpu or cublas; default: cublas only for large cases", REFERENCE_NAMES},
     {"--atol", "NUMBER", AT(settings.atol), AMOUNT, JUDGING,
@@ -53,6 +54,7 @@ static const flag FLAGS[] = {
     {"--jobs", "N", AT(jobs), COUNT, RUN | JUDGE | FUZZ, "worker processes; default 1"},
     {"--json", NULL, AT(json), SWITCH, ON_TARGET | JUDGE, "print one JSON object a line"},
     {"--sanitize", NULL, AT(sanitize), SWITCH, RUN | SHRINK, "use the emulator that is built with ASan and UBSan"},
+    {"--fail-fast", NULL, AT(fail_fast), SWITCH, RUN | JUDGE, "start no more cases after one fails"},
     {"--dump", "FILE", AT(dump), TEXT, RUN, "write the inputs and the target's outputs as a bundle"},
     {"--out", "FILE", AT(out), TEXT, SHRINK, "where the smallest case goes"},
     {"--op", "OP", AT(op), TEXT, FUZZ, "fuzz only this operator"},
@@ -84,6 +86,16 @@ static bool read_target(const char *value, settings *s, problem *why) {
     return !has_profile || read_choice("the emulator's profile", PROFILE_NAMES, value + 4, &s->profile, why);
 }
 
+static bool read_candidate(const char *value, settings *s, problem *why) {
+    suggestion best = {value};
+    for (const op *const *definition = OPS; *definition; definition++)
+        for (const char *const *name = (*definition)->candidates; *name; name++)
+            suggest(&best, *name);
+    WRITE(s->candidate, "%s", value);
+    return same_text(best.nearest, value) ||
+           FAIL(why, "unknown candidate \"%.64s\"; the nearest is %s", value, best.nearest);
+}
+
 static bool read_flag(const flag *f, const char *value, options *o, problem *why) {
     void *field = (char *)o + f->offset;
     char *end = NULL;
@@ -106,6 +118,8 @@ static bool read_flag(const flag *f, const char *value, options *o, problem *why
         *(int64_t *)field = is_amount ? (int64_t)number : 0;
         return (is_amount && number >= 1 && number == floor(number)) ||
                FAIL(why, "%s is \"%.64s\"; it must be a whole number from 1", f->name, value);
+    case CANDIDATE:
+        return read_candidate(value, field, why);
     case TARGET:
         return read_target(value, field, why);
     }
@@ -138,6 +152,10 @@ static bool check_options(const options *o, problem *why) {
         return FAIL(why, "kiln shrink takes one file, and --out");
     if (o->jobs > MAX_JOBS)
         return FAIL(why, "--jobs is %" PRId64 "; the most is %d", o->jobs, MAX_JOBS);
+    if (o->settings.candidate[0] && o->settings.engine != ENGINE_AUTO &&
+        o->settings.engine != engine_of_candidate(o->settings.candidate))
+        return FAIL(why, "the candidate %s is not of the %s engine", o->settings.candidate,
+                    ENGINE_NAMES[o->settings.engine]);
     if (o->timeout == 0)
         return FAIL(why, "--timeout must be above 0");
     if (o->sanitize && same_text(o->settings.target, "cuda"))

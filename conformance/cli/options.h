@@ -16,7 +16,7 @@ typedef struct options {
     const char *dump, *out, *op, *corpus, *findings;
     double timeout, time, shrink_time;
     int64_t jobs, cases, seed, max_findings;
-    bool json, sanitize, no_sanitize;
+    bool json, fail_fast, sanitize, no_sanitize;
     bool is_answered; /* By --help or --version. */
 } options;
 

@@ -36,6 +36,8 @@ static const char *repeat_command(arena *pool, const options *o, const char *pat
                                o->sanitize ? " --sanitize" : "");
     if (s->engine != ENGINE_AUTO)
         command = arena_text(pool, "%s --engine %s", command, ENGINE_NAMES[s->engine]);
+    if (s->candidate[0])
+        command = arena_text(pool, "%s --candidate %s", command, s->candidate);
     if (s->reference != REFERENCE_AUTO)
         command = arena_text(pool, "%s --reference %s", command, s->reference == REFERENCE_CPU ? "cpu" : "cublas");
     if (s->has_tolerance)

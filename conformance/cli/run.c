@@ -13,7 +13,7 @@ enum { MAX_FOLDER_DEPTH = 16, CORPUS_NAME_LENGTH = 40, POLL_MILLISECONDS = 50 };
 typedef struct batch {
     options *options;
     worker *workers;
-    bool has_target;
+    bool has_target, has_failure;
     int64_t counts[VERDICT_COUNT];
 } batch;
 
@@ -67,6 +67,7 @@ static bool list_files(const options *o, json_t *files, problem *why) {
 
 static void record(batch *b, const char *path, const outcome *result) {
     b->counts[result->verdict]++;
+    b->has_failure |= is_failure(result->verdict);
     print_outcome(b->options, path, result);
 }
 
@@ -105,6 +106,8 @@ static bool dispatch(batch *b, const char *path, problem *why) {
         w++;
     if (w == b->workers + o->jobs)
         w = collect_one(b);
+    if (o->fail_fast && b->has_failure)
+        return true;
     if (!w->board && !worker_create(w, o, why))
         return false;
     WRITE(w->board->path, "%s", path);
@@ -142,7 +145,7 @@ int command_run(options *o) {
     json_t *files = arena_keep(&pool, json_array());
     batch b = {o, TAKE(&pool, worker, o->jobs)};
     bool ok = list_files(o, files, &why) && worker_create(&b.workers[0], o, &why);
-    for (size_t i = 0; ok && i < json_array_size(files); i++) {
+    for (size_t i = 0; ok && i < json_array_size(files) && !(o->fail_fast && b.has_failure); i++) {
         const char *path = json_string_value(json_array_get(files, i));
         ok = !is_readable(&b, path) || dispatch(&b, path, &why);
     }

@@ -69,7 +69,9 @@ static void become_worker(const worker *w, int socket, pid_t supervisor) {
     if (shares_cores || w->options->jobs > 1)
         setenv("OMP_NUM_THREADS", threads, false);
     setenv("OMP_WAIT_POLICY", "passive", false);
-    setenv("ASAN_OPTIONS", "handle_segv=0:detect_leaks=0:quarantine_size_mb=16:malloc_context_size=0", false);
+    setenv("ASAN_OPTIONS",
+           "replace_intrin=0:replace_str=0:handle_segv=0:detect_leaks=0:quarantine_size_mb=16:malloc_context_size=0",
+           false);
     /* The terminal's interrupt is the supervisor's to handle. */
     signal(SIGINT, SIG_IGN);
     const int board_file = fcntl(w->board_file, F_DUPFD_CLOEXEC, 16), own_end = fcntl(socket, F_DUPFD_CLOEXEC, 16);

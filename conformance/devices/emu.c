@@ -2,23 +2,27 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "devices/device.h"
 #include "emulator/emulator.h"
 
 enum { MOAT_BYTES = 64 << 20, MAX_MAPPINGS = 256, MAX_STAGED = 64, MOST_PIECES = 8192 };
 
+/* Fresh memory costs more than a small case, so buffers of one page are kept, and pages are made large. */
+enum { PAGE_BYTES = 512 << 10, POOL_BYTES = 32 << 20 };
+
 static struct {
     char *start;
     size_t bytes;
 } mappings[MAX_MAPPINGS];
-static char *staged[MAX_STAGED];
-static int mapping_count, staged_count;
+static char *kept[MAX_MAPPINGS], *staged[MAX_STAGED];
+static _Alignas(64) char pool[POOL_BYTES];
+static int mapping_count, kept_in_use, staged_count;
+static int64_t pool_used;
 static double marks_us[2];
 
 static const char *open_emulator(device_facts *facts) {
-    *facts = (device_facts){"the emulator", 90, sysconf(_SC_PAGESIZE), MOST_PIECES};
+    *facts = (device_facts){"the emulator", 90, PAGE_BYTES, MOST_PIECES};
     return NULL;
 }
 
@@ -26,7 +30,7 @@ static int begin_case(int sm, uint64_t schedule_seed, int64_t step_limit) {
     return emu_reset(sm, schedule_seed, step_limit) ? sm : 0;
 }
 
-static char *map(int64_t bytes, const byte_range *ranges, int64_t count) {
+static char *map_anew(int64_t bytes, const byte_range *ranges, int64_t count) {
     const size_t reserved = (size_t)bytes + 2 * (size_t)MOAT_BYTES;
     char *start = mmap(NULL, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
@@ -35,18 +39,36 @@ static char *map(int64_t bytes, const byte_range *ranges, int64_t count) {
     mappings[mapping_count++].bytes = reserved;
     for (const byte_range *range = ranges; range < ranges + count; range++)
         if (mmap(start + MOAT_BYTES + range->start, (size_t)(range->end - range->start), PROT_READ | PROT_WRITE,
-                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) == MAP_FAILED)
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
             return NULL;
     return start + MOAT_BYTES;
 }
 
-static char *stage(int64_t bytes) { return staged[staged_count++] = malloc((size_t)bytes + 1); }
+static char *map(int64_t bytes, const byte_range *ranges, int64_t count) {
+    if (bytes > PAGE_BYTES)
+        return map_anew(bytes, ranges, count);
+    if (!kept[kept_in_use]) {
+        kept[kept_in_use] = map_anew(PAGE_BYTES, &(byte_range){0, PAGE_BYTES}, 1);
+        mapping_count -= kept[kept_in_use] != NULL;
+    }
+    return kept[kept_in_use++];
+}
+
+static char *stage(int64_t bytes) {
+    if (bytes > POOL_BYTES - pool_used)
+        return staged[staged_count++] = malloc((size_t)bytes);
+    char *start = pool + pool_used;
+    pool_used += (bytes + 63) / 64 * 64;
+    return start;
+}
 
 static void release(void) {
     for (; mapping_count > 0; mapping_count--)
         munmap(mappings[mapping_count - 1].start, mappings[mapping_count - 1].bytes);
     while (staged_count > 0)
         free(staged[--staged_count]);
+    kept_in_use = 0;
+    pool_used = 0;
 }
 
 static void copy(int stream, const byte_copy *copies, int64_t count) {

@@ -45,7 +45,7 @@ bool choose_reference(reference_choice choice, double flops, const char *symbol,
     if (choice == REFERENCE_CPU || (choice == REFERENCE_AUTO && flops <= LARGEST_CPU_FLOPS))
         return true;
     char path[PATH_MAX];
-    path_beside_program(path, "reference_cublas.so");
+    path_beside_program(path, "../../lib/kiln/reference_cublas.so");
     void *module = dlopen(path, RTLD_NOW);
     const char *(*check_gpu)(void) = module ? (const char *(*)(void))dlsym(module, "reference_check_gpu") : NULL;
     const char *error = check_gpu ? check_gpu() : dlerror();

@@ -21,7 +21,7 @@ static double median(double *values, int count) {
 static bool take_sample(trial *t, int calls, double *device_us, double *host_us) {
     const loaded_target *target = t->session->target;
     target_view view;
-    target_view_of(t->calls[0], t->engine, t->passes[0].buffers, &view);
+    target_view_of(t->calls[0], t->passes[0].buffers, &view);
     void *stream = target->functions.device == KILN_TARGET_ON_HOST ? NULL : target->device->stream(STREAM);
     trial_set_busy(t, true);
     trial_execute(t, 0, STREAM);
@@ -70,7 +70,7 @@ static bool time_trial(trial *t) {
     return true;
 }
 
-void bench_case(const loaded_target *target, const settings *options, const test_case *test, outcome *result) {
+void bench_case(const loaded_target *target, const settings *options, test_case *test, outcome *result) {
     settings unjudged = *options;
     unjudged.reference = REFERENCE_NONE;
     session s = {target, &unjudged, test, result};

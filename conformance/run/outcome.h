@@ -9,6 +9,7 @@
 typedef struct settings {
     char target[PATH_MAX]; /* "cuda", "emu" or a plug-in's path. */
     int profile;           /* Negative: the case's own. */
+    char candidate[64];    /* Empty unless forced. */
     int engine, reference;
     bool has_tolerance;
     double atol, rtol;

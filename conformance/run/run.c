@@ -103,7 +103,7 @@ static bool run_trial(trial *t, const char *dump_path, judgement *total) {
     return true;
 }
 
-void run_case(const loaded_target *target, const settings *options, const test_case *test, const char *dump_path,
+void run_case(const loaded_target *target, const settings *options, test_case *test, const char *dump_path,
               outcome *result) {
     session s = {target, options, test, result};
     judgement total = {0};

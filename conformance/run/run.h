@@ -5,13 +5,13 @@
 #include "run/target.h"
 
 /* With `dump_path`, also writes the first call's inputs and outputs as a bundle. */
-void run_case(const loaded_target *target, const settings *options, const test_case *test, const char *dump_path,
+void run_case(const loaded_target *target, const settings *options, test_case *test, const char *dump_path,
               outcome *result);
 
 /* Judges the outputs in a bundle. */
 void judge_bundle(const settings *options, const test_case *test, outcome *result);
 
 /* Times the first call, and builds no reference. */
-void bench_case(const loaded_target *target, const settings *options, const test_case *test, outcome *result);
+void bench_case(const loaded_target *target, const settings *options, test_case *test, outcome *result);
 
 #endif

@@ -62,14 +62,14 @@ static kiln_target_tensor view_of(const tensor *t, char *const *buffers) {
     return view;
 }
 
-void target_view_of(const call *c, int engine, char *const *buffers, target_view *view) {
+void target_view_of(const call *c, char *const *buffers, target_view *view) {
     for (int i = 0; i < c->tensor_count; i++) {
         view->tensors[i] = view_of(&c->tensors[i], buffers);
         view->pointers[i] = &view->tensors[i];
     }
     view->call = (kiln_target_call){.struct_size = sizeof view->call,
                                     .op = c->spec->op,
-                                    .engine = engine == ENGINE_AUTO ? NULL : ENGINE_NAMES[engine],
+                                    .engine = c->spec->engine == ENGINE_AUTO ? NULL : ENGINE_NAMES[c->spec->engine],
                                     .candidate = c->spec->candidate,
                                     .max_blocks = (int32_t)c->spec->max_blocks,
                                     .number_count = c->number_count,
@@ -78,8 +78,8 @@ void target_view_of(const call *c, int engine, char *const *buffers, target_view
                                     .tensors = view->pointers};
 }
 
-uint64_t declaration_hash(const call *c, int engine) {
-    uint64_t hash = hash_text(mix_bits((uint64_t)engine, (uint64_t)c->spec->max_blocks), c->spec->op);
+uint64_t declaration_hash(const call *c) {
+    uint64_t hash = hash_text(mix_bits((uint64_t)c->spec->engine, (uint64_t)c->spec->max_blocks), c->spec->op);
     hash = hash_text(hash, c->spec->candidate ? c->spec->candidate : "");
     for (const kiln_target_number *number = c->numbers; number < c->numbers + c->declared_count; number++)
         hash = hash_bytes(hash_text(hash, number->name), &number->value, sizeof number->value);

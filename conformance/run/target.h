@@ -25,9 +25,9 @@ typedef struct target_view {
 } target_view;
 
 /* `buffers` holds each allocation's address, and may be NULL. */
-void target_view_of(const call *c, int engine, char *const *buffers, target_view *view);
+void target_view_of(const call *c, char *const *buffers, target_view *view);
 
 /* Equal for calls that can share a plan. */
-uint64_t declaration_hash(const call *c, int engine);
+uint64_t declaration_hash(const call *c);
 
 #endif

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 /* In estimated milliseconds an execution; and the most steps that any kernel takes for one of them, with a margin. */
-enum { LARGEST_EMULATED_COST = 20000, STEPS_PER_COST = 50000, STEPS_FOR_ANY_CALL = 5000000 };
+enum { LARGEST_EMULATED_COST = 4000, STEPS_PER_COST = 50000, STEPS_FOR_ANY_CALL = 5000000 };
 
 /* Host bytes for each element, at most: its value, four images, and the reference's value, bound and scratch. */
 enum { HOST_BYTES_EACH = 40 };
@@ -30,6 +30,31 @@ static bool can_run_here(const session *s, const call *c, double *cost) {
            conclude(s->result, VERDICT_SKIPPED, "", "the case is too large for the emulator");
 }
 
+static bool has_candidate(const op *definition, const char *name) {
+    const char *const *candidate = definition->candidates;
+    while (*candidate && !same_text(*candidate, name))
+        candidate++;
+    return *candidate != NULL;
+}
+
+/* Returns false, having skipped the case, if it asks for something else than the command line forces. */
+static bool apply_route(const session *s, spec *call_spec) {
+    const char *forced = s->options->candidate[0] ? s->options->candidate : NULL;
+    const int forced_engine = forced ? engine_of_candidate(forced) : s->options->engine;
+    if (call_spec->engine == ENGINE_AUTO)
+        call_spec->engine = engine_of_candidate(call_spec->candidate);
+    if (forced && !has_candidate(call_spec->definition, forced))
+        return conclude(s->result, VERDICT_SKIPPED, "", "%s has no candidate %s", call_spec->op, forced);
+    if (forced && call_spec->candidate && !same_text(call_spec->candidate, forced))
+        return conclude(s->result, VERDICT_SKIPPED, "", "the case is for the candidate %.64s", call_spec->candidate);
+    if (forced_engine != ENGINE_AUTO && call_spec->engine != ENGINE_AUTO && call_spec->engine != forced_engine)
+        return conclude(s->result, VERDICT_SKIPPED, "", "the case is for the %s engine",
+                        ENGINE_NAMES[call_spec->engine]);
+    call_spec->candidate = forced ? forced : call_spec->candidate;
+    call_spec->engine = forced_engine != ENGINE_AUTO ? forced_engine : call_spec->engine;
+    return true;
+}
+
 bool session_begin(session *s) {
     const spec *first = &s->test->specs[0];
     const int profile = s->options->profile >= 0 ? s->options->profile : first->profile;
@@ -41,7 +66,8 @@ bool session_begin(session *s) {
         arena scratch = {0};
         problem why;
         const call *c = call_describe(&scratch, &s->test->specs[i], &why);
-        ok = c ? can_run_here(s, c, &cost) : conclude(s->result, VERDICT_ERROR, "case", "%s", why.text);
+        ok = c ? apply_route(s, &s->test->specs[i]) && can_run_here(s, c, &cost)
+               : conclude(s->result, VERDICT_ERROR, "case", "%s", why.text);
         arena_free(&scratch);
     }
     const uint64_t seed = mix_bits((uint64_t)first->seed, (uint64_t)first->schedule_seed);
@@ -60,19 +86,9 @@ void trial_set_busy(const trial *t, bool busy) {
         *t->session->target->busy_since = busy ? now_ns() : 0;
 }
 
-static bool choose_engine(trial *t, const spec *s) {
-    const int forced = t->session->options->engine;
-    const int own = s->engine != ENGINE_AUTO ? s->engine : engine_of_candidate(s->candidate);
-    t->engine = own != ENGINE_AUTO ? own : forced;
-    if (t->engine != ENGINE_AUTO)
-        WRITE(t->session->result->engine, "%s", ENGINE_NAMES[t->engine]);
-    return forced == ENGINE_AUTO || forced == t->engine ||
-           conclude(t->session->result, VERDICT_SKIPPED, "", "the case is for the %s engine", ENGINE_NAMES[own]);
-}
-
 static void find_plan(trial *t, const target_view *view) {
     session *s = t->session;
-    const uint64_t declaration = declaration_hash(t->calls[0], t->engine);
+    const uint64_t declaration = declaration_hash(t->calls[0]);
     for (int i = 0; i < s->plan_count; i++) {
         if (s->plans[i].declaration == declaration) {
             t->plan = s->plans[i].handle;
@@ -90,7 +106,7 @@ static size_t plan_call(trial *t) {
     const kiln_target *target = &t->session->target->functions;
     target_view view;
     size_t workspace_bytes = 0;
-    target_view_of(t->calls[0], t->engine, NULL, &view);
+    target_view_of(t->calls[0], NULL, &view);
     trial_set_busy(t, true);
     t->is_stated = target->serves(&view.call, &t->report);
     t->status = t->is_stated ? KILN_TARGET_OK : KILN_TARGET_DECLINED;
@@ -113,8 +129,8 @@ static bool has_negative_stride(const call *c) {
 bool trial_begin(trial *t, session *s, const spec *first, int passes) {
     *t = (trial){.session = s, .count = first->replay_count + 1, .report.struct_size = sizeof t->report};
     problem why;
-    if (!choose_engine(t, first))
-        return false;
+    if (first->engine != ENGINE_AUTO)
+        WRITE(s->result->engine, "%s", ENGINE_NAMES[first->engine]);
     for (int i = 0; i < t->count; i++) {
         t->calls[i] = call_describe(&t->pool, first + i, &why);
         if (!t->calls[i])
@@ -144,7 +160,7 @@ void trial_execute(trial *t, int pass, int stream) {
     const loaded_target *target = t->session->target;
     const bool on_host = target->functions.device == KILN_TARGET_ON_HOST;
     target_view view;
-    target_view_of(t->calls[0], t->engine, t->passes[pass].buffers, &view);
+    target_view_of(t->calls[0], t->passes[pass].buffers, &view);
     if (on_host)
         target->device->wait(-1);
     if (t->status == KILN_TARGET_OK)
@@ -166,8 +182,8 @@ static bool must_be_served(const trial *t) {
     const call *c = t->calls[0];
     if (t->is_forbidden || !t->session->target->is_library)
         return t->is_stated && !t->is_forbidden;
-    return t->session->sm >= 80 && (t->engine != ENGINE_HOPPER || t->session->sm == 90) &&
-           c->spec->definition->is_promised(c, t->engine);
+    return t->session->sm >= 80 && (c->spec->engine != ENGINE_HOPPER || t->session->sm == 90) &&
+           c->spec->definition->is_promised(c, c->spec->engine);
 }
 
 bool trial_conclude_unserved(trial *t) {

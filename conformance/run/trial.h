@@ -8,7 +8,7 @@
 typedef struct session {
     const loaded_target *target;
     const settings *options;
-    const test_case *test;
+    test_case *test; /* Takes on the engine or candidate that the options force. */
     outcome *result;
     int sm;
     int plan_count;
@@ -25,7 +25,7 @@ typedef struct trial {
     call *calls[MAX_CALLS];
     memory_map map;
     placement passes[PASSES];
-    int engine;
+
     bool is_forbidden; /* No target may accept it: it has negative strides, or outputs that overlap. */
     bool is_stated;    /* The target said that it serves the call. */
     void *plan;

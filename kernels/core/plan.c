@@ -105,7 +105,7 @@ kiln_status kiln_plan_launch(const kiln_plan *plan, const kiln_kernel *kernel, i
         return KILN_OK;
     const int64_t cap = plan->max_blocks ? plan->max_blocks : INT32_MAX;
     const kiln_grid grid = {(uint32_t)(items < cap ? items : cap), 1, 1};
-    return kiln_kernel_launch(kernel, grid, args, args_bytes, stream);
+    return kiln_kernel_launch(&plan->device, kernel, grid, args, args_bytes, stream);
 }
 
 void kiln_plan_observe(const kiln_plan *plan, const void *desc, const void *args, const kiln_candidate *candidate,

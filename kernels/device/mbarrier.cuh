@@ -16,6 +16,17 @@ KILN_DEVICE void mbarrier_arrive(Mbarrier &barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
 }
 
+// A predicate and not a branch: after a divergent branch, ptxas stops keeping a loop's state in uniform registers.
+KILN_DEVICE void mbarrier_arrive_if(Mbarrier &barrier, bool condition) {
+    asm volatile("{\n"
+                 ".reg .pred arrives;\n"
+                 "setp.ne.u32 arrives, %1, 0;\n"
+                 "@arrives mbarrier.arrive.shared::cta.b64 _, [%0];\n"
+                 "}" ::"r"(shared_address(&barrier)),
+                 "r"(static_cast<int>(condition))
+                 : "memory");
+}
+
 // Arrives, and keeps the phase open until copies have delivered `bytes`.
 KILN_DEVICE void mbarrier_arrive_expecting(Mbarrier &barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)), "r"(bytes)

@@ -42,4 +42,9 @@ KILN_DEVICE float fast_reciprocal(float x) {
 KILN_DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 KILN_DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
 
+// The largest of three, where `a` is not negative. Such floats order as integers do, and Hopper compares three at once.
+KILN_DEVICE float positive_maximum(float a, float b, float c) {
+    return __int_as_float(__vimax3_s32(__float_as_int(a), __float_as_int(b), __float_as_int(c)));
+}
+
 } // namespace kiln

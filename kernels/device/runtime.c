@@ -38,14 +38,19 @@ kiln_status kiln_kernel_load(const kiln_kernel *kernel) {
         "reserving shared memory for", kernel->name);
 }
 
-kiln_status kiln_kernel_launch(const kiln_kernel *kernel, kiln_grid grid, const void *args, size_t args_bytes,
-                               kiln_stream stream) {
+kiln_status kiln_kernel_launch(const kiln_device *device, const kiln_kernel *kernel, kiln_grid grid, const void *args,
+                               size_t args_bytes, kiln_stream stream) {
     (void)args_bytes;
     void *parameters[] = {(void *)args};
-    return checked(cudaLaunchKernel(kernel->entry, (dim3){grid.x, grid.y, grid.z},
-                                    (dim3){(unsigned)kernel->threads, 1, 1}, parameters, (size_t)kernel->shared_bytes,
-                                    stream),
-                   "launching", kernel->name);
+    cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                 .val.programmaticStreamSerializationAllowed = 1};
+    const cudaLaunchConfig_t config = {.gridDim = {grid.x, grid.y, grid.z},
+                                       .blockDim = {(unsigned)kernel->threads, 1, 1},
+                                       .dynamicSmemBytes = (size_t)kernel->shared_bytes,
+                                       .stream = stream,
+                                       .attrs = &early,
+                                       .numAttrs = device->sm >= 90};
+    return checked(cudaLaunchKernelExC(&config, kernel->entry, parameters), "launching", kernel->name);
 }
 
 kiln_status kiln_landing_address(uint64_t *address) {

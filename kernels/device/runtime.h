@@ -47,8 +47,8 @@ kiln_status kiln_device_query(kiln_device *device);
 
 /* Loads the kernel now, since a lazy load at its first launch could synchronise. */
 kiln_status kiln_kernel_load(const kiln_kernel *kernel);
-kiln_status kiln_kernel_launch(const kiln_kernel *kernel, kiln_grid grid, const void *args, size_t args_bytes,
-                               kiln_stream stream);
+kiln_status kiln_kernel_launch(const kiln_device *device, const kiln_kernel *kernel, kiln_grid grid, const void *args,
+                               size_t args_bytes, kiln_stream stream);
 
 /* Where TMA fills a box with zeros, it may still read, and discard, up to 128 KiB from the map's address. The landing
  * is memory of the library's own, on the current device, for a map to start at. */

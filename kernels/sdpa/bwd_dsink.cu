@@ -11,6 +11,7 @@ struct Shares {
 };
 
 KILN_KERNEL(THREADS, 1) sdpa_bwd_dsink(KILN_ARGS(sdpa_params) params) {
+    await_earlier_kernels();
     Shares &shares = shared_memory<Shares>();
     const int me = thread_index();
     for (int64_t head = block_index(); head < params.heads_q; head += block_count()) {

@@ -25,6 +25,7 @@ struct Consumer : ConsumerBase<S> {
     RowStats row_stats;
     Cursor<S::STATS_STAGES> stats_at;
     int steps_left, heads_left, column;
+    Band::Unmasked unmasked;
 
     KILN_DEVICE const Work &work() const { return pipeline.works[work_at.stage]; }
 
@@ -37,6 +38,7 @@ struct Consumer : ConsumerBase<S> {
         if (warp_uniform(pipeline.wait_for_work(work_at).steps) == 0)
             return false;
         heads_left = S::OWNS_KEYS ? params.group : 1;
+        unmasked = work().band.unmasked(work().row + this->warp_row, S::STEP);
         begin_head();
         if constexpr (!S::OWNS_KEYS)
             row_stats.compute<T>(params, work(), work().row + this->warp_row);
@@ -102,16 +104,26 @@ struct Consumer : ConsumerBase<S> {
         }
     }
 
-    template <class Stats>
-    KILN_DEVICE void make_operands(const Stats &stats) {
-        const bool capped = params.softcap_log2 > 0;
-        const int row = work().row + this->warp_row;
-        if constexpr (S::SUMS_FIRST) {
-            wgmma_wait<1>();
-            pin_registers(scores);
-            if (!capped)
-                weigh(scores, params.scale_log2, stats, work().band, row, column);
-        }
+    // The mask's branch ends a basic block. After the exponentials, it keeps them ahead of the wait for dscores, which
+    // suits long steps. Before them, it lets ptxas interleave them with the gradient, which suits short ones.
+    KILN_DEVICE void weigh() {
+        constexpr bool MASKS_LAST = S::STEP >= 48;
+        if constexpr (MASKS_LAST)
+            exponentiate(scores);
+        if (__builtin_expect(!unmasked.has(column), 0))
+            work().band.mask(scores, work().row + this->warp_row, 0, column, MASKS_LAST ? 0 : -INFINITY);
+        if constexpr (!MASKS_LAST)
+            exponentiate(scores);
+    }
+
+    // Loads statistics into registers now, and not where they are used.
+    template <class Values>
+    KILN_DEVICE static Values fetch(Values values) {
+        pin_registers(values.of);
+        return values;
+    }
+
+    KILN_DEVICE void await_scores() {
         wgmma_wait<0>();
         pin_registers(scores);
         if constexpr (S::SUMS_FIRST)
@@ -122,15 +134,38 @@ struct Consumer : ConsumerBase<S> {
             release_second();
         if (steps_left == 1 && heads_left == 1)
             this->release_own();
+    }
 
+    // Statistics are loaded well before their use, and the weights are made while dscores is still in flight.
+    template <class Stats>
+    KILN_DEVICE void make_gradient(const Stats &stats) {
+        if (__builtin_expect(params.softcap_log2 > 0, 0)) {
+            await_scores();
+            cap_scores(params, scores, dscores, stats.deltas());
+            normalize(scores, params.softcap_log2, stats.lses());
+            weigh();
+            pack_gradient<T>(gradient, scores, dscores, stats.deltas());
+            return;
+        }
+        const auto lses = fetch(stats.lses());
+        wgmma_wait<1>();
+        pin_registers(scores);
+        normalize(scores, params.scale_log2, lses);
+        const auto deltas = fetch(stats.deltas());
+        weigh();
+        await_scores();
+        pack_gradient<T>(gradient, scores, dscores, deltas);
+    }
+
+    template <class Stats>
+    KILN_DEVICE void make_operands(const Stats &stats) {
         if constexpr (S::SUMS_FIRST) {
-            if (capped) {
-                cap_scores(params, scores, dscores, stats);
-                weigh(scores, params.softcap_log2, stats, work().band, row, column);
-            }
-            pack_gradient<T>(gradient, scores, dscores, stats);
+            make_gradient(stats);
         } else {
-            weigh(scores, shape_scores(params, scores), stats, work().band, row, column);
+            const auto lses = fetch(stats.lses());
+            await_scores();
+            normalize(scores, shape_scores(params, scores), lses);
+            weigh();
         }
         if constexpr (S::SUMS_SECOND)
             pack_operand<T>(weights, scores);
@@ -225,8 +260,8 @@ struct Head {
 template <class T>
 const sdpa_variant *variants() {
     static const sdpa_variant all[] = {
-        Head<T, 64, 64>::template two_passes<Tiling<2, 128, 2, 4, 4>, Tiling<2, 128, 2, 4, 4>>(),
-        Head<T, 128, 128>::template two_passes<Tiling<2, 128, 1, 3, 2>, Tiling<2, 64, 1, 4, 4>>(),
+        Head<T, 64, 64>::template two_passes<Tiling<2, 128, 2, 4, 4>, Tiling<2, 96, 2, 4, 4>>(),
+        Head<T, 128, 128>::template two_passes<Tiling<2, 128, 1, 3, 2>, Tiling<2, 48, 1, 4, 4>>(),
         Head<T, 192, 128>::template two_passes<Tiling<2, 80, 1, 3, 2>, Tiling<2, 32, 1, 4, 4>>(),
         Head<T, 256, 256>::template three_passes<Tiling<2, 48, 1, 2, 2>, Tiling<2, 64, 1, 2, 3>>(),
         Head<T, 512, 512>::template three_passes<Tiling<1, 16, 1, 3, 3>, Tiling<1, 48, 1, 2, 2>>()};

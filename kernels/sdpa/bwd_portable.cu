@@ -35,10 +35,12 @@ KILN_DEVICE void add_step(const sdpa_params &params, const Work &work, const typ
     if constexpr (S::SUMS_FIRST)
         multiply_by_transpose<T>(dscores, shared.own.second, warp_row, shared.second);
     if (capped)
-        cap_scores(params, scores[0], dscores[0], stats);
-    weigh(scores[0], capped ? params.softcap_log2 : params.scale_log2, stats, work.band, work.row + warp_row, column);
+        cap_scores(params, scores[0], dscores[0], stats.deltas());
+    normalize(scores[0], capped ? params.softcap_log2 : params.scale_log2, stats.lses());
+    work.band.mask(scores[0], work.row + warp_row, 0, column);
+    exponentiate(scores[0]);
     if constexpr (S::SUMS_FIRST) {
-        pack_gradient<T>(operand[0], scores[0], dscores[0], stats);
+        pack_gradient<T>(operand[0], scores[0], dscores[0], stats.deltas());
         accumulate_product<T>(sums.first, operand, shared.first, work.chunk * SDPA_CHUNK);
     }
     if constexpr (S::SUMS_SECOND) {
@@ -87,6 +89,7 @@ KILN_DEVICE void differentiate(const sdpa_params &params, const Work &work, type
 template <class S>
 KILN_KERNEL(S::THREADS, 1)
 sdpa_bwd_portable(KILN_ARGS(sdpa_params) params) {
+    await_earlier_kernels();
     for (int64_t item = block_index();; item += block_count()) {
         Work work;
         find_work<S::OWNER, S::STEP>(params, item, work);

@@ -51,6 +51,7 @@ KILN_DEVICE void combine_row(const sdpa_params &params, int64_t index) {
 template <class T>
 KILN_KERNEL(THREADS, 1)
 sdpa_fwd_combine(KILN_ARGS(sdpa_params) params) {
+    await_earlier_kernels();
     const int64_t rows = params.totals->queries * params.heads_q;
     for (int64_t index = block_index() * SDPA_COMBINE_ROWS + thread_index() / WARP; index < rows;
          index += block_count() * SDPA_COMBINE_ROWS)

@@ -1,7 +1,7 @@
 // Attention forward with wgmma and TMA.
 //
-// In its turn a consumer issues this step's scores and the previous step's weighted sum, then does the softmax while
-// the other consumers have theirs. The previous step may belong to the previous item.
+// A consumer issues this step's scores and the previous step's weighted sum, then does the softmax while the other
+// consumers use the tensor cores. The previous step may belong to the previous item.
 #include "sdpa/pipeline.cuh"
 
 namespace kiln {
@@ -16,7 +16,7 @@ template <class S>
 struct Consumer : ConsumerBase<S> {
     using Base = ConsumerBase<S>;
     using Base::Base;
-    using Base::first_at, Base::second_at, Base::work_at, Base::params, Base::pipeline, Base::turns;
+    using Base::first_at, Base::second_at, Base::work_at, Base::params, Base::pipeline;
     using T = typename S::T;
 
     float scores[S::STEP / 2];
@@ -25,6 +25,7 @@ struct Consumer : ConsumerBase<S> {
     Softmax softmax;
     Band band;
     int row, column, steps_left;
+    Band::Unmasked plain; // Steps that need neither a mask nor a softcap.
 
     KILN_DEVICE bool begin_item() {
         const Work &work = pipeline.wait_for_work(work_at);
@@ -34,19 +35,26 @@ struct Consumer : ConsumerBase<S> {
         band = work.band;
         row = work.row + this->warp_row;
         column = work.first_column;
+        plain = band.unmasked(row, S::STEP);
+        if (params.softcap_log2 > 0 || params.scale_log2 <= 0)
+            plain.last = -1;
         this->own_ring().wait(this->own_at);
         return true;
     }
 
     KILN_DEVICE void issue_scores() {
         pipeline.first_ring.wait(first_at);
-        turns.take();
+
         issue_by_transpose<T>(scores, this->own().first, pipeline.first[first_at.stage]);
     }
 
-    KILN_DEVICE void issue_sum() {
-        pipeline.second_ring.wait(second_at);
-        issue_accumulate<T>(sum, weights, pipeline.second[second_at.stage], 0);
+    KILN_DEVICE void issue_sum() { issue_accumulate<T>(sum, weights, pipeline.second[second_at.stage], 0); }
+
+    KILN_DEVICE void issue_step() {
+        issue_scores();
+        issue_sum();
+
+        wgmma_wait<1>();
     }
 
     KILN_DEVICE Rescale weigh_scores() {
@@ -55,10 +63,21 @@ struct Consumer : ConsumerBase<S> {
         first_at.advance();
         if (--steps_left == 0)
             this->release_own();
-        const float unit = shape_scores(params, scores);
-        band.mask(scores, row, 0, column);
+        float unit = params.scale_log2;
+        if (__builtin_expect(!plain.has(column), 0)) {
+            unit = shape_scores(params, scores);
+            band.mask(scores, row, 0, column);
+        }
         column += S::STEP;
         return softmax.advance(scores, unit);
+    }
+
+    // The wait also ends a basic block. Without that, ptxas moves the wait for the sum above the exponentials.
+    KILN_DEVICE void await_next_values() {
+        auto next = second_at;
+        next.advance();
+        pin_registers(scores);
+        pipeline.second_ring.wait(next);
     }
 
     KILN_DEVICE void await_sum() {
@@ -82,20 +101,19 @@ struct Consumer : ConsumerBase<S> {
     KILN_DEVICE void run() {
         if (!begin_item())
             return;
-        turns.open();
+
         issue_scores();
-        turns.pass();
+
         wgmma_wait<0>();
         weigh_scores();
+        pipeline.second_ring.wait(second_at);
         for (;;) {
             clear(sum);
             pack_operand<T>(weights, scores);
             while (steps_left > 0) {
-                issue_scores();
-                issue_sum();
-                turns.pass();
-                wgmma_wait<1>();
+                issue_step();
                 const Rescale rescale = weigh_scores();
+                await_next_values();
                 await_sum();
                 rescale.apply(sum);
                 pack_operand<T>(weights, scores);
@@ -111,11 +129,9 @@ struct Consumer : ConsumerBase<S> {
                 return;
             }
             softmax = Softmax();
-            issue_scores();
-            issue_sum();
-            turns.pass();
-            wgmma_wait<1>();
+            issue_step();
             weigh_scores();
+            await_next_values();
             await_sum();
             finish_item(ended, state);
         }
@@ -136,12 +152,12 @@ sdpa_variant variant() {
     return {Dqk, Dv, {S::pass(kernel, S::ROWS, S::STEP)}};
 }
 
-// The largest tiles that fit: the least overhead a step.
+// As many consumers as the registers allow: the more there are, the less the tensor cores wait for a softmax.
 template <class T>
 const sdpa_variant *wide() {
     static const sdpa_variant variants[] = {
-        variant<T, 64, 64, Tiling<3, 128, 2, 3, 3>>(), variant<T, 128, 128, Tiling<2, 176, 1, 2, 2>>(),
-        variant<T, 192, 128, Tiling<2, 128, 1, 2, 2>>(), variant<T, 256, 256, Tiling<2, 80, 1, 2, 2>>(),
+        variant<T, 64, 64, Tiling<4, 64, 2, 4, 4>>(), variant<T, 128, 128, Tiling<3, 64, 1, 5, 5>>(),
+        variant<T, 192, 128, Tiling<3, 64, 1, 3, 3>>(), variant<T, 256, 256, Tiling<2, 64, 1, 3, 2>>(),
         variant<T, 512, 512, Tiling<2, 32, 1, 2, 2>>()};
     return variants;
 }
@@ -150,8 +166,8 @@ const sdpa_variant *wide() {
 template <class T>
 const sdpa_variant *square() {
     static const sdpa_variant variants[] = {
-        variant<T, 64, 64, Tiling<2, 128, 2, 3, 3>>(), variant<T, 128, 128, Tiling<2, 128, 2, 2, 2>>(),
-        variant<T, 192, 128, Tiling<2, 128, 1, 2, 2>>(), variant<T, 256, 256, Tiling<2, 64, 1, 3, 2>>(),
+        variant<T, 64, 64, Tiling<2, 128, 2, 3, 3>>(), variant<T, 128, 128, Tiling<2, 128, 1, 3, 3>>(),
+        variant<T, 192, 128, Tiling<2, 64, 2, 3, 3>>(), variant<T, 256, 256, Tiling<2, 64, 1, 3, 2>>(),
         variant<T, 512, 512, Tiling<2, 32, 1, 2, 2>>()};
     return variants;
 }

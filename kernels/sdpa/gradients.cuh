@@ -56,9 +56,23 @@ KILN_DEVICE float partial_delta(const sdpa_params &params, const Work &work, int
     return delta;
 }
 
+// One statistic of each of a lane's two rows, or of each of its columns, indexed as a fragment is.
+struct RowValues {
+    float of[2];
+
+    KILN_DEVICE float operator[](int i) const { return of[fragment_half(i)]; }
+};
+
+template <int Step>
+struct alignas(16) ColumnValues {
+    float of[Step / 4];
+
+    KILN_DEVICE float operator[](int i) const { return of[(i >> 2) * 2 + (i & 1)]; }
+};
+
 // The statistics of a lane's two rows, in the pass that owns queries. It leaves them for the passes that follow.
 struct RowStats {
-    sdpa_row_stats rows[2];
+    RowValues own_lses, own_deltas;
 
     template <class T>
     KILN_DEVICE void compute(const sdpa_params &params, const Work &work, int first_row) {
@@ -67,21 +81,22 @@ struct RowStats {
             const int query = first_row + lane_row(half);
             const bool live = query < work.sequence.length[SDPA_QUERIES];
             const float given = live ? *row_of<float>(params, work.sequence, SDPA_LSE, query, work.head) : INFINITY;
-            rows[half].delta = quad_sum(live ? partial_delta<T>(params, work, query) : 0);
-            rows[half].lse = given == -INFINITY ? INFINITY : given * LOG2_E;
+            own_deltas.of[half] = quad_sum(live ? partial_delta<T>(params, work, query) : 0);
+            own_lses.of[half] = given == -INFINITY ? INFINITY : given * LOG2_E;
             if (live && work.chunk == 0 && lane_column() == 0)
-                stats_of(params, work, work.head, query) = rows[half];
+                stats_of(params, work, work.head, query) = {own_lses.of[half], own_deltas.of[half]};
         }
     }
 
-    KILN_DEVICE float lse(int i) const { return rows[fragment_half(i)].lse; }
-    KILN_DEVICE float delta(int i) const { return rows[fragment_half(i)].delta; }
+    KILN_DEVICE const RowValues &lses() const { return own_lses; }
+    KILN_DEVICE const RowValues &deltas() const { return own_deltas; }
 };
 
-// The statistics of a step's queries, in shared memory, for a pass that owns keys.
+// The statistics of a step's queries, in shared memory, for a pass that owns keys. Each lane of a quad finds its
+// columns side by side, because loads from shared memory queue behind the tensor cores' own.
 template <int Step>
-struct alignas(8) ColumnStats {
-    float lses[Step], deltas[Step];
+struct ColumnStats {
+    ColumnValues<Step> quad_lses[4], quad_deltas[4];
 
     template <int Threads>
     KILN_DEVICE void load(const sdpa_params &params, const Work &work, int head, int first_query, int thread) {
@@ -94,49 +109,52 @@ struct alignas(8) ColumnStats {
         }
         KILN_UNROLL
         for (int i = 0; i < EACH; i++) {
-            if (thread + i * Threads < Step) {
-                lses[thread + i * Threads] = loaded[i].lse;
-                deltas[thread + i * Threads] = loaded[i].delta;
+            const int column = thread + i * Threads, lane = column >> 1 & 3, index = (column >> 3) * 2 + (column & 1);
+            if (column < Step) {
+                quad_lses[lane].of[index] = loaded[i].lse;
+                quad_deltas[lane].of[index] = loaded[i].delta;
             }
         }
     }
 
-    KILN_DEVICE float lse(int i) const { return lses[lane_column() + fragment_column(i)]; }
-    KILN_DEVICE float delta(int i) const { return deltas[lane_column() + fragment_column(i)]; }
+    KILN_DEVICE const ColumnValues<Step> &lses() const { return quad_lses[lane_index() & 3]; }
+    KILN_DEVICE const ColumnValues<Step> &deltas() const { return quad_deltas[lane_index() & 3]; }
 };
 
-// Turns scores into normalised weights, given the factor that makes logits of them.
-template <int Count, class Stats>
-KILN_DEVICE void weigh(float (&scores)[Count], float unit, const Stats &stats, const Band &band, int first_row,
-                       int first_column) {
+// Turns scores into the logarithms of normalised weights, given the factor that makes logits of them.
+template <int Count, class Values>
+KILN_DEVICE void normalize(float (&scores)[Count], float unit, const Values &lses) {
     KILN_UNROLL
     for (int i = 0; i < Count; i++)
-        scores[i] = multiply_add(scores[i], unit, -stats.lse(i));
-    band.mask(scores, first_row, 0, first_column);
+        scores[i] = multiply_add(scores[i], unit, -lses[i]);
+}
+
+template <int Count>
+KILN_DEVICE void exponentiate(float (&scores)[Count]) {
     KILN_UNROLL
     for (int i = 0; i < Count; i++)
         scores[i] = fast_exp2(scores[i]);
 }
 
 // Applies the softcap to the scores, and its slope to the distance of dscores from delta.
-template <int Count, class Stats>
+template <int Count, class Values>
 KILN_DEVICE void cap_scores(const sdpa_params &params, float (&scores)[Count], float (&dscores)[Count],
-                            const Stats &stats) {
+                            const Values &deltas) {
     KILN_UNROLL
     for (int i = 0; i < Count; i++) {
         scores[i] = accurate_tanh(scores[i] * params.tanh_scale);
-        dscores[i] = multiply_add(stats.delta(i) - dscores[i], scores[i] * scores[i], dscores[i]);
+        dscores[i] = multiply_add(deltas[i] - dscores[i], scores[i] * scores[i], dscores[i]);
     }
 }
 
 // The gradient of the logits, rounded into the left operand of a product. The scale is left for the end.
-template <class T, int Count, class Stats>
+template <class T, int Count, class Values>
 KILN_DEVICE void pack_gradient(uint32_t (&operand)[Count / 2], const float (&weights)[Count],
-                               const float (&dscores)[Count], const Stats &stats) {
+                               const float (&dscores)[Count], const Values &deltas) {
     KILN_UNROLL
     for (int i = 0; i < Count; i += 2)
-        operand[i / 2] = pack_pair<T>(weights[i] * (dscores[i] - stats.delta(i)),
-                                      weights[i + 1] * (dscores[i + 1] - stats.delta(i + 1)));
+        operand[i / 2] =
+            pack_pair<T>(weights[i] * (dscores[i] - deltas[i]), weights[i + 1] * (dscores[i + 1] - deltas[i + 1]));
 }
 
 // Writes the warp's 16 rows of a gradient.

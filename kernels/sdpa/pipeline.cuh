@@ -28,7 +28,7 @@ struct Pipeline {
     OwnTiles<S, 64> own[S::CONSUMERS][S::OWN_STAGES];
     Tile<S::STEP, S::FIRST_WIDTH> first[S::FIRST_STAGES];
     Tile<S::STEP, S::SECOND_WIDTH> second[S::SECOND_STAGES];
-    ColumnStats<S::OWNS_KEYS ? S::STEP : 2> stats[S::STATS_STAGES];
+    ColumnStats<S::OWNS_KEYS ? S::STEP : 16> stats[S::STATS_STAGES];
     Work works[S::WORK_STAGES];
     Ring<S::OWN_STAGES> own_rings[S::CONSUMERS];
     Ring<S::FIRST_STAGES> first_ring;
@@ -80,7 +80,8 @@ struct Pipeline {
 
 private:
     KILN_DEVICE static RowRun run_of(const sdpa_params &call, const Work &work, int tensor, int head) {
-        return RowRun::at(call.landing, row_of<const T>(call, work.sequence, tensor, 0, head), call.tensors[tensor].token,
+        return RowRun::at(call.landing, row_of<const T>(call, work.sequence, tensor, 0, head),
+                          call.tensors[tensor].token,
                           work.sequence.length[tensor >= SDPA_K ? SDPA_KEYS : SDPA_QUERIES]);
     }
 
@@ -180,6 +181,8 @@ template <class S, class Consumer>
 KILN_DEVICE void run_pipeline(const sdpa_hopper_params &params) {
     Pipeline<S> &pipeline = shared_memory<Pipeline<S>>();
     pipeline.init();
+    await_earlier_kernels();
+    admit_next_kernel();
     const int warpgroup = warp_uniform(thread_index() / WARPGROUP);
     if (warpgroup == 0) {
         become_producer<S::CONSUMERS>();

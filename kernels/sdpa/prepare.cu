@@ -81,6 +81,8 @@ KILN_DEVICE int64_t assign_slot(const sdpa_schedule &schedule, Lengths &lengths,
 
 // One block. Sequences are sorted within groups of THREADS, which is enough to balance the blocks that follow.
 KILN_KERNEL(THREADS, 1) sdpa_prepare(KILN_ARGS(sdpa_prepare_params) params) {
+    await_earlier_kernels();
+    admit_next_kernel();
     Lengths &lengths = shared_memory<Lengths>();
     const int me = thread_index();
     sdpa_totals totals = {};

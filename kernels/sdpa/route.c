@@ -61,11 +61,11 @@ static double estimate_cost(const sdpa_plan *plan, const sdpa_call *call, const 
     double columns = (double)(kiln_ceil_div(kiln_max(keys, 1), pass->step) * pass->step);
     if (plan->desc.window_right >= 0) {
         const int64_t seen = kiln_max(keys - queries / 2, 0);
-        columns = (double)seen + (pass->rows + (pass->rows % pass->step ? pass->step : 0)) / 2.0;
+        columns = (double)seen + pass->rows / 2.0;
     }
     const double engine_speed = route->candidate->base.engine == KILN_ENGINE_HOPPER ? 2 : 1;
-    /* A step has a fixed cost, and each row of the streamed side is loaded once for each tile. */
-    const double overhead = 1 + 16.0 / pass->step + 32.0 / pass->rows;
+    /* Taller tiles load the streamed side less often, and keep more warps on the tensor cores. */
+    const double overhead = 1 + 40.0 / pass->rows;
     return rows * columns * overhead / engine_speed;
 }
 

@@ -57,24 +57,40 @@ struct Softmax {
     float top[2] = {LOWEST, LOWEST};
     float total[2] = {0, 0}; // This lane's share.
 
-    // Turns masked scores into weights.
+    // May also say yes when every logit is far below zero, which costs only time.
     template <int Count>
-    KILN_DEVICE Rescale advance(float (&scores)[Count], float unit) {
+    KILN_DEVICE bool is_outgrown(const float (&scores)[Count], float unit) const {
+        float largest[2] = {0, 0};
+        KILN_UNROLL
+        for (int i = 0; i < Count; i += 2)
+            largest[fragment_half(i)] = positive_maximum(largest[fragment_half(i)], scores[i], scores[i + 1]);
+        return warp_any(maximum(multiply_add(largest[0], unit, -top[0]), multiply_add(largest[1], unit, -top[1])) >
+                        LAG);
+    }
+
+    template <int Count>
+    KILN_DEVICE Rescale raise_top(const float (&scores)[Count], float unit) {
         float largest[4] = {scores[0], scores[1], scores[2], scores[3]};
         KILN_UNROLL
         for (int i = 4; i < Count; i++)
             largest[i & 3] = maximum(largest[i & 3], scores[i]);
-        const float mine[2] = {maximum(largest[0], largest[1]) * unit, maximum(largest[2], largest[3]) * unit};
-        Rescale rescale = {warp_any(maximum(mine[0] - top[0], mine[1] - top[1]) > LAG), {1, 1}};
-        if (rescale.needed) {
-            KILN_UNROLL
-            for (int half = 0; half < 2; half++) {
-                const float raised = maximum(quad_max(mine[half]), top[half]);
-                rescale.factor[half] = fast_exp2(top[half] - raised);
-                total[half] *= rescale.factor[half];
-                top[half] = raised;
-            }
+        Rescale rescale = {true, {}};
+        KILN_UNROLL
+        for (int half = 0; half < 2; half++) {
+            const float raised = maximum(quad_max(maximum(largest[2 * half], largest[2 * half + 1])) * unit, top[half]);
+            rescale.factor[half] = fast_exp2(top[half] - raised);
+            total[half] *= rescale.factor[half];
+            top[half] = raised;
         }
+        return rescale;
+    }
+
+    // Turns masked scores into weights.
+    template <int Count>
+    KILN_DEVICE Rescale advance(float (&scores)[Count], float unit) {
+        Rescale rescale = {false, {1, 1}};
+        if (__builtin_expect(is_outgrown(scores, unit), 0))
+            rescale = raise_top(scores, unit);
         KILN_UNROLL
         for (int i = 0; i < Count; i++) {
             scores[i] = fast_exp2(multiply_add(scores[i], unit, -top[fragment_half(i)]));

@@ -23,9 +23,21 @@ struct Band {
             return {-high, -low, static_cast<int>(queries)};
     }
 
-    // Sets what the warp's 16 rows do not see to -inf. Its row i is token first_row + (i >> pack_shift).
+    // The steps of so many columns in which a warp sees everything start from first to last.
+    struct Unmasked {
+        int first, last;
+
+        KILN_DEVICE bool has(int column) const { return column >= first && column <= last; }
+    };
+
+    KILN_DEVICE Unmasked unmasked(int first_row, int step) const {
+        return {first_row + 15 + low, lesser(first_row + high + 1, columns) - step};
+    }
+
+    // Sets what the warp's 16 rows do not see to `hidden`. Its row i is token first_row + (i >> pack_shift).
     template <int Count>
-    KILN_DEVICE void mask(float (&scores)[Count], int first_row, int pack_shift, int first_column) const {
+    KILN_DEVICE void mask(float (&scores)[Count], int first_row, int pack_shift, int first_column,
+                          float hidden = -INFINITY) const {
         const int origin = first_column + lane_column();
         const int rows[2] = {first_row + (lane_row(0) >> pack_shift), first_row + (lane_row(1) >> pack_shift)};
         if (lesser(first_row + high, columns - 1) < first_column + 2 * Count - 1) {
@@ -33,13 +45,13 @@ struct Band {
                                  lesser(rows[1] + high, columns - 1) - origin};
             KILN_UNROLL
             for (int i = 0; i < Count; i++)
-                scores[i] = fragment_column(i) > last[fragment_half(i)] ? -INFINITY : scores[i];
+                scores[i] = fragment_column(i) > last[fragment_half(i)] ? hidden : scores[i];
         }
         if (first_row + 15 + low > first_column) {
             const int first[2] = {rows[0] + low - origin, rows[1] + low - origin};
             KILN_UNROLL
             for (int i = 0; i < Count; i++)
-                scores[i] = fragment_column(i) < first[fragment_half(i)] ? -INFINITY : scores[i];
+                scores[i] = fragment_column(i) < first[fragment_half(i)] ? hidden : scores[i];
         }
     }
 };

@@ -104,10 +104,7 @@ struct Ring {
     }
 
     // Call it once all lanes are done with the slot: after a wgmma_wait or a sync_warp.
-    KILN_DEVICE void release(Cursor<Stages> at) {
-        if (lane_index() == 0)
-            mbarrier_arrive(empty[at.stage]);
-    }
+    KILN_DEVICE void release(Cursor<Stages> at) { mbarrier_arrive_if(empty[at.stage], lane_index() == 0); }
 };
 
 // Consumer warpgroups issue their products in turn, so that one's arithmetic hides under another's products.
@@ -141,7 +138,7 @@ KILN_DEVICE void become_producer() {
 template <int Consumers>
 KILN_DEVICE void become_consumer() {
     if constexpr (Consumers > 1)
-        acquire_registers<Consumers == 2 ? 232 : 160>();
+        acquire_registers<Consumers == 2 ? 232 : Consumers == 3 ? 160 : 112>();
 }
 
 } // namespace kiln

@@ -17,8 +17,8 @@ enum {
 
 #define KILN_ROW_MAP_MAX_STRIDE_BYTES (((int64_t)1 << 40) - 16)
 
-static inline kiln_status kiln_row_map_encode(uint64_t landing, int element_bytes, int columns, int64_t row_stride, int box_rows,
-                                              kiln_tensor_map *map) {
+static inline kiln_status kiln_row_map_encode(uint64_t landing, int element_bytes, int columns, int64_t row_stride,
+                                              int box_rows, kiln_tensor_map *map) {
     const uint64_t axis = (uint64_t)1 << KILN_ROW_MAP_AXIS_BITS;
     const kiln_tensor_map_desc desc = {landing,
                                        element_bytes,

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #if defined(__x86_64__) && !defined(__clang__)
-#define VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
+#define VECTORIZED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORIZED
 #endif

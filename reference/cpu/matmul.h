@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { MATMUL_ROWS = 8, MATMUL_COLUMNS = 8 };
+enum { MATMUL_ROWS = 8, MATMUL_COLUMNS = 4 };
 
 static inline int64_t matmul_padded(int64_t columns) {
     return (columns + MATMUL_COLUMNS - 1) / MATMUL_COLUMNS * MATMUL_COLUMNS;

@@ -69,6 +69,7 @@ void copy_async(void *shared, const void *global, bool live) {
     if (live && reinterpret_cast<uintptr_t>(global) % 16 != 0)
         illegal("cp.async from an address that is not aligned to 16 bytes");
     *static_cast<Words4 *>(shared) = {{IN_FLIGHT, IN_FLIGHT, IN_FLIGHT, IN_FLIGHT}};
+    machine.counts.bytes_copied += 16;
     self().copies.push_back({shared, live ? global : nullptr});
 }
 
@@ -88,10 +89,13 @@ void tma_load(void *shared, const kiln_tensor_map &map, int c0, int c1, int c2, 
     if (block.has_unfenced_barriers)
         illegal("TMA is issued with no fence.proxy.async since an mbarrier.init");
     fill_words(shared, box_bytes(desc), IN_FLIGHT);
+    machine.counts.bytes_copied += box_bytes(desc);
     in_flight.push_back({offset, desc, {c0, c1, c2, c3}, &barrier});
 }
 
-void tma_prefetch(const kiln_tensor_map &map, int /*c0*/, int /*c1*/, int /*c2*/, int /*c3*/) { desc_of(map); }
+void tma_prefetch(const kiln_tensor_map &map, int /*c0*/, int /*c1*/, int /*c2*/, int /*c3*/) {
+    machine.counts.bytes_prefetched += box_bytes(desc_of(map));
+}
 
 void reset_copies() { in_flight.clear(); }
 bool has_copies_in_flight() { return !in_flight.empty(); }

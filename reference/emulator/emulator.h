@@ -44,6 +44,15 @@ KILN_API emu_fault emu_synchronize(kiln_stream stream);
 KILN_API emu_fault emu_synchronize_all(void);
 KILN_API const char *emu_fault_message(void);
 
+/* Since the last reset. Wasted work gives right results, so only these show it. */
+typedef struct emu_counts {
+    int64_t launches, largest_grid;
+    int64_t multiply_adds, shuffles;
+    int64_t bytes_copied, bytes_prefetched; /* By cp.async and TMA, zeros included. */
+} emu_counts;
+
+KILN_API emu_counts emu_count(void);
+
 /* For tests of error paths: the runtime call after `successes` more fails. Negative: none does. */
 KILN_API void emu_fail_after(int successes);
 KILN_API void emu_set_current_device(int ordinal);

@@ -20,6 +20,7 @@ uint32_t exchange(const char *instruction, uint32_t value, CallSite site, Rule r
 void sync_warp(CallSite site) { meet("bar.warp.sync", site); }
 
 uint32_t shuffle_xor(uint32_t value, int mask, CallSite site) {
+    machine.counts.shuffles++;
     return exchange("shfl.bfly", value, site,
                     [mask](const Thread *lanes, int lane) { return lanes[(lane ^ mask) & (WARP - 1)].value; });
 }

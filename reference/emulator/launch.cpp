@@ -42,6 +42,7 @@ bool emu_reset(int sm, uint64_t seed, int64_t step_limit) {
     return false;
 }
 
+emu_counts emu_count() { return machine.counts; }
 void emu_fail_after(int successes) { successes_left = successes; }
 void emu_set_current_device(int ordinal) { current_device = ordinal; }
 bool emu_is_capturing(kiln_stream stream) { return is_capturing(stream); }
@@ -70,6 +71,8 @@ const char *emu_launch(const kiln_kernel *kernel, kiln_grid grid, const void *ar
         return "its arguments are larger than 4096 bytes";
     if (must_fail())
         return INJECTED;
+    machine.counts.launches++;
+    machine.counts.largest_grid = std::max<int64_t>(machine.counts.largest_grid, grid.x);
     std::vector<ArgsPiece> copy(args_bytes / sizeof(ArgsPiece) + 1);
     std::memcpy(copy.data(), args, args_bytes);
     enqueue(stream, [launched = *kernel, grid, copy] { run_grid(launched, grid, copy.data()); });

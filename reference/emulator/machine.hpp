@@ -11,7 +11,7 @@
 
 // Inner loops are compiled for several vector widths, and chosen at load time.
 #if defined(__x86_64__) && !defined(__clang__)
-#define KILN_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#define KILN_VECTORIZED __attribute__((target_clones("arch=x86-64-v3", "default")))
 #else
 #define KILN_VECTORIZED
 #endif
@@ -45,6 +45,7 @@ struct Machine {
     int64_t step_limit = INT64_MAX;
     emu_fault fault = EMU_NO_FAULT;
     std::array<char, 2048> message = {};
+    emu_counts counts = {};
 };
 extern Machine machine;
 
@@ -56,7 +57,7 @@ struct AsyncCopy {
 struct Thread {
     void *context;
     int index;
-    bool exited;
+    bool exited, awaited_earlier_kernels;
     const char *waits_in; // With `site` and `object`, the last wait.
     CallSite site;
     const void *object;

@@ -29,7 +29,7 @@ void distribute_matrices(const Thread *lanes, bool transposed) {
 
 KILN_VECTORIZED void multiply_fragments(kiln_dtype dtype, const Thread *lanes) {
     uint16_t bits[2][16][16]; // a by row, then b by row.
-    Floats16 operands[2][16], d[16];
+    float operands[2][16][16], d[16][16];
     for (int lane = 0; lane < WARP; lane++) {
         const auto *a = static_cast<const uint32_t *>(lanes[lane].inputs[0]);
         const auto *b = static_cast<const uint32_t *>(lanes[lane].inputs[1]);
@@ -41,11 +41,13 @@ KILN_VECTORIZED void multiply_fragments(kiln_dtype dtype, const Thread *lanes) {
         }
     }
     decode(dtype, reinterpret_cast<const uint16_t *>(bits), reinterpret_cast<float *>(operands), 2 * 16 * 16);
-    for (int row = 0; row < 16; row++) {
-        Floats16 sum = {};
+    const auto *right = reinterpret_cast<const Floats8 *>(operands[1]);
+    for (int first = 0; first < 16; first += 4) {
+        Floats8 sums[8] = {};
         for (int k = 0; k < 16; k++)
-            sum += operands[0][row][k] * operands[1][k];
-        d[row] = sum;
+            for (int i = 0; i < 8; i++)
+                sums[i] += operands[0][first + i / 2][k] * right[2 * k + i % 2];
+        std::memcpy(&d[first], sums, sizeof sums);
     }
     for (int lane = 0; lane < WARP; lane++)
         for (int i = 0; i < 8; i++)
@@ -60,6 +62,7 @@ void load_matrices(uint32_t *matrices, const void *row, bool transposed, CallSit
 }
 
 void mma_16x16(kiln_dtype dtype, float *d, const uint32_t *a, const uint32_t *b, CallSite site) {
+    machine.counts.multiply_adds += 16 * 16 * 16 / WARP;
     self().output = d;
     self().inputs[0] = a;
     self().inputs[1] = b;

@@ -24,8 +24,8 @@ inline void decode(kiln_dtype dtype, const uint16_t *bits, float *values, int co
             values[i] = decode_bf16(bits[i]);
 }
 
-// One column, or one row, of a warp's 16-wide operand.
-using Floats16 = float __attribute__((vector_size(64), aligned(64), may_alias));
+// Half a column, or half a row, of a warp's 16-wide operand. Wider vectors are slow where the CPU lacks them.
+using Floats8 = float __attribute__((vector_size(32), aligned(4), may_alias));
 
 // Where register i of a lane lies in a fragment of 16 rows.
 inline int fragment_row(int lane, int i) { return (lane >> 2) + (i & 2) * 4; }

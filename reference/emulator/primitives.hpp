@@ -21,6 +21,7 @@ struct Position {
 extern Position position;
 
 void *shared_memory(size_t bytes);
+void await_earlier_kernels();
 
 // barriers.cpp
 void sync_block(CallSite site = CallSite::here());

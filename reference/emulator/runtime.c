@@ -20,8 +20,9 @@ kiln_status kiln_device_current(int *ordinal) {
 
 kiln_status kiln_kernel_load(const kiln_kernel *kernel) { return checked(emu_load(kernel), "loading", kernel->name); }
 
-kiln_status kiln_kernel_launch(const kiln_kernel *kernel, kiln_grid grid, const void *args, size_t args_bytes,
-                               kiln_stream stream) {
+kiln_status kiln_kernel_launch(const kiln_device *device, const kiln_kernel *kernel, kiln_grid grid, const void *args,
+                               size_t args_bytes, kiln_stream stream) {
+    (void)device;
     return checked(emu_launch(kernel, grid, args, args_bytes, stream), "launching", kernel->name);
 }
 

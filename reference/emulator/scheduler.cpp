@@ -62,6 +62,8 @@ void suspend() {
 void run_thread(context::transfer_t from) {
     keep_suspended(from);
     reinterpret_cast<void (*)(const void *)>(const_cast<void *>(block.kernel->entry))(kernel_args);
+    if (machine.profile.sm >= 90 && !self().awaited_earlier_kernels)
+        illegal("ends without having waited for the kernel ahead of it");
     self().exited = true;
     suspend();
 }
@@ -82,7 +84,7 @@ void start_block(const kiln_kernel &kernel) {
         Thread &thread = threads[i];
         thread.context = context::make_fcontext(stack_top(i), STACK_BYTES / 4, run_thread);
         thread.index = i;
-        thread.exited = false;
+        thread.exited = thread.awaited_earlier_kernels = false;
         thread.object = nullptr;
         thread.copies.clear();
     }
@@ -144,6 +146,8 @@ void run_grid(const kiln_kernel &kernel, kiln_grid grid, const void *args) {
         run_block(kernel);
     }
 }
+
+void await_earlier_kernels() { self().awaited_earlier_kernels = true; }
 
 void illegal(const char *format, ...) {
     std::array<char, 512> what = {};

@@ -77,20 +77,23 @@ void read_right(const Product &product, uint16_t *bits) {
 }
 
 template <int KStride, int ColumnStride>
-inline __attribute__((always_inline)) void add_block(float *sums, const Floats16 *left, const float *right) {
-    Floats16 columns[8];
-    std::memcpy(columns, sums, sizeof columns);
-    for (int k = 0; k < 16; k++)
-        for (int column = 0; column < 8; column++)
-            columns[column] += left[k] * right[k * KStride + column * ColumnStride];
-    std::memcpy(sums, columns, sizeof columns);
+inline __attribute__((always_inline)) void add_block(float *sums, const Floats8 *left, const float *right) {
+    auto *halves = reinterpret_cast<Floats8 *>(sums);
+    for (int first = 0; first < 8; first += 4, halves += 8) {
+        Floats8 added[8] = {};
+        for (int k = 0; k < 16; k++)
+            for (int i = 0; i < 8; i++)
+                added[i] += left[2 * k + i % 2] * right[k * KStride + (first + i / 2) * ColumnStride];
+        for (int i = 0; i < 8; i++)
+            halves[i] += added[i];
+    }
 }
 
 } // namespace
 
 KILN_VECTORIZED void add_product(kiln_dtype dtype, const uint16_t *left_bits, const uint16_t *right_bits,
                                  bool right_by_k, int columns, float *sums) {
-    Floats16 left[16];
+    Floats8 left[32];
     alignas(64) float right[16 * 8];
     decode(dtype, left_bits, reinterpret_cast<float *>(left), 16 * 16);
     for (int first = 0; first < 16 * columns; first += 16 * 8) {
@@ -107,6 +110,7 @@ namespace {
 void complete_oldest(Queue &queue) {
     Product &product = queue.products.front();
     uint16_t left[16][16], right[16 * MAX_COLUMNS];
+    machine.counts.multiply_adds += int64_t{16} * 16 * product.shape.columns;
     read_left(product, left);
     read_right(product, right);
     if (!product.shape.accumulate)

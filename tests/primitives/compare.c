@@ -76,12 +76,12 @@ static bool agree(const probe *p, const uint32_t *emulated, const uint32_t *real
 
 int main(void) {
     side emulator = {0}, gpu = {0};
-    const char *error = open_side(&emulator, "../lib/kiln/device_emu.so", "probe_emu.so");
+    const char *error = open_side(&emulator, "../../lib/kiln/device_emu.so", "../probe_emu.so");
     if (error) {
         puts(error);
         return 1;
     }
-    const char *no_gpu = open_side(&gpu, "../lib/kiln/device_cuda.so", "probe_cuda.so");
+    const char *no_gpu = open_side(&gpu, "../../lib/kiln/device_cuda.so", "../probe_cuda.so");
     int failures = 0;
     for (int i = 0; emulator.probes[i].name; i++) {
         const probe *p = &emulator.probes[i];

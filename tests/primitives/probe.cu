@@ -30,25 +30,33 @@ KILN_DEVICE uint32_t word_of(float value) { return value == value ? bits_as<uint
 template <class T>
 KILN_KERNEL(THREADS, 1)
 conversions(KILN_ARGS(Args) args) {
+    await_earlier_kernels();
     for (int code = thread_index(); code < CODES; code += THREADS) {
-        const float value = to_float(T{static_cast<uint16_t>(code)}), next = to_float(T{static_cast<uint16_t>(code + 1)});
+        const float value = to_float(T{static_cast<uint16_t>(code)}),
+                    next = to_float(T{static_cast<uint16_t>(code + 1)});
         args.output[code] = word_of(value);
         args.output[CODES + code] = pack_pair<T>(value + (next - value) / 2, bits_as<float>(args.input[code]));
     }
 }
 
 KILN_KERNEL(THREADS, 1) functions(KILN_ARGS(Args) args) {
+    await_earlier_kernels();
     for (int i = thread_index(); i < PROBE_WORDS / 8; i += THREADS) {
         const auto any = bits_as<float>(args.input[i]), other = bits_as<float>(args.input[i + 1]);
         const float moderate = static_cast<float>(args.input[i] % 32768) / 128 - 140;
-        const float results[] = {fast_exp2(moderate), fast_log2(any * any + 2), fast_reciprocal(any), maximum(any, other),
-                                 multiply_add(moderate, 1.1F, -1.1F * moderate)};
-        for (int j = 0; j < 5; j++)
+        const float results[] = {fast_exp2(moderate),
+                                 fast_log2(any * any + 2),
+                                 fast_reciprocal(any),
+                                 maximum(any, other),
+                                 multiply_add(moderate, 1.1F, -1.1F * moderate),
+                                 positive_maximum(0, any, other)};
+        for (int j = 0; j < 6; j++)
             args.output[8 * i + j] = word_of(results[j]);
     }
 }
 
 KILN_KERNEL(THREADS, 1) exchanges(KILN_ARGS(Args) args) {
+    await_earlier_kernels();
     auto &shared = shared_memory<uint32_t[THREADS]>();
     const int me = thread_index();
     const uint32_t value = shared[me] = args.input[me];
@@ -73,6 +81,7 @@ KILN_KERNEL(THREADS, 1) exchanges(KILN_ARGS(Args) args) {
 template <class T>
 KILN_KERNEL(THREADS, 1)
 warp_products(KILN_ARGS(Args) args) {
+    await_earlier_kernels();
     auto &rows = shared_memory<Words4[THREADS]>();
     const int me = thread_index();
     copy_async(&rows[me], args.input + 4 * me, me % 7 != 0);
@@ -102,20 +111,22 @@ KILN_DEVICE void multiply_boxes(const Args &args) {
     const T *first = reinterpret_cast<const T *>(args.input);
     const int me = thread_index() - WARPGROUP;
     if (thread_index() == 0) {
-        mbarrier_init(shared.loaded, 2);
+        mbarrier_init(shared.loaded, 3);
         fence_async_proxy();
     }
     sync_block();
     if (me < 0) {
         release_registers<40>();
         if (thread_index() == 0) {
-            const RowRun left = RowRun::at(args.landing, first + 8, args.row_stride, 100), right = RowRun::at(args.landing, first + 40000, args.row_stride, Rows / 2);
+            const RowRun left = RowRun::at(args.landing, first + 8, args.row_stride, 100),
+                         right = RowRun::at(args.landing, first + 40000, args.row_stride, Rows / 2);
             tma_prefetch_rows<DEPTH>(args.left, left, 3);
             mbarrier_arrive_expecting(shared.loaded, sizeof shared.left + sizeof shared.right);
             tma_load_tile(shared.left, args.left, left, 3, 0, shared.loaded);
             tma_load_tile(shared.right, args.right, right, 5, 0, shared.loaded);
             mbarrier_arrive(shared.loaded);
         }
+        mbarrier_arrive_if(shared.loaded, thread_index() == 77);
         return;
     }
     acquire_registers<232>();
@@ -144,6 +155,7 @@ KILN_DEVICE void multiply_boxes(const Args &args) {
 template <class T, int Rows>
 KILN_KERNEL(3 * WARPGROUP, 1)
 warpgroup_products(KILN_ARGS(Args) args) {
+    await_earlier_kernels();
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ == 900
     multiply_boxes<T, Rows>(args);
 #endif
@@ -152,8 +164,10 @@ warpgroup_products(KILN_ARGS(Args) args) {
 template <class Kernel>
 kiln_status run(Kernel *entry, int threads, const Args &args) {
     const kiln_kernel kernel = {"probe", reinterpret_cast<const void *>(entry), threads, 64 << 10};
-    const kiln_status status = kiln_kernel_load(&kernel);
-    return status == KILN_OK ? kiln_kernel_launch(&kernel, {1, 1, 1}, &args, sizeof args, nullptr) : status;
+    kiln_device device;
+    if (kiln_device_query(&device) != KILN_OK || kiln_kernel_load(&kernel) != KILN_OK)
+        return KILN_DEVICE_ERROR;
+    return kiln_kernel_launch(&device, &kernel, {1, 1, 1}, &args, sizeof args, nullptr);
 }
 
 template <auto Entry>
@@ -164,7 +178,8 @@ kiln_status launch(const uint32_t *input, uint32_t *output) {
 template <class T, int Rows, int RowStride>
 kiln_status launch_boxes(const uint32_t *input, uint32_t *output) {
     Args args = {{}, {}, input, output, RowStride};
-    if (kiln_landing_address(&args.landing) != KILN_OK || kiln_row_map_encode(args.landing, 2, DEPTH, RowStride, 64, &args.left) != KILN_OK ||
+    if (kiln_landing_address(&args.landing) != KILN_OK ||
+        kiln_row_map_encode(args.landing, 2, DEPTH, RowStride, 64, &args.left) != KILN_OK ||
         kiln_row_map_encode(args.landing, 2, DEPTH - 24, RowStride, Rows, &args.right) != KILN_OK)
         return KILN_DEVICE_ERROR;
     return run(warpgroup_products<T, Rows>, 3 * WARPGROUP, args);

@@ -11,7 +11,7 @@ static int64_t draw_length(dice *d) {
     if (kind < 60)
         return roll(d, 2, 128);
     if (kind < 94) {
-        const int64_t tile = ONE_OF(d, int, 16, 32, 48, 64, 64, 80, 96, 128, 128, 176, 192), tiles = roll(d, 1, 2);
+        const int64_t tile = ONE_OF(d, int, 16, 32, 48, 64, 64, 80, 96, 128, 128, 192), tiles = roll(d, 1, 2);
         return tile * tiles + roll(d, -1, 1);
     }
     return roll(d, 129, kind < 98 ? 800 : 3000);
@@ -31,6 +31,14 @@ static void draw_lengths(dice *d, int64_t batch, bool may_be_negative, json_t *j
                 lengths[side][b] = may_be_negative && chance(d, 20) ? ONE_OF(d, int, -1, -130, INT32_MIN) : 0;
             if (is_uniform && batch <= 8)
                 lengths[side][b] = lengths[side][0];
+        }
+    }
+    /* Between two full sequences, an empty one leaves a persistent block's barriers in the wrong phase. */
+    if (batch >= 3 && chance(d, 20)) {
+        const int64_t middle = roll(d, 1, batch - 2);
+        for (int64_t b = middle - 1; b <= middle + 1; b++) {
+            lengths[QUERY_SIDE][b] = roll(d, 1, 64);
+            lengths[KEY_SIDE][b] = b == middle ? 0 : draw_length(d);
         }
     }
     json_object_set_new(json, "seq_q", json_integers(lengths[QUERY_SIDE], batch));

@@ -1,8 +1,8 @@
 /* What is notable about an attention call. */
 #include "ops/sdpa/sdpa.h"
 
-/* No Hopper tile has more rows than this, and no ring more stages. */
-enum { LARGEST_TILE = 192, SMALLEST_TILE = 64, DEEPEST_RING = 4 };
+/* Of any Hopper kernel. */
+enum { LARGEST_TILE = 256, SMALLEST_TILE = 64, LARGEST_STEP = 128, DEEPEST_RING = 5 };
 
 /* 0, 1, just below a multiple of 16, on it, just above or elsewhere; and which multiple. */
 static int64_t length_class(int64_t length) {
@@ -21,7 +21,7 @@ static void note_traits(const call *c, feature_sink *sink) {
     unsigned history = 0; /* A bit for each one-tile sequence so far, set if it has keys. These run in their order. */
     for (int64_t b = 0; b < queries->count; b++) {
         steps += divide_up(queries->lengths[b], LARGEST_TILE) *
-                 (is_masked ? 1 : most(divide_up(keys->lengths[b], LARGEST_TILE), 1));
+                 (is_masked ? 1 : most(divide_up(keys->lengths[b], LARGEST_STEP), 1));
         if (queries->lengths[b] > SMALLEST_TILE)
             history = 0;
         else if (queries->lengths[b] > 0)

@@ -20,6 +20,10 @@ using emulator::named_barrier_arrive, emulator::named_barrier_sync, emulator::sy
 using emulator::shuffle_xor, emulator::warp_any, emulator::warp_uniform;
 using emulator::wgmma_commit, emulator::wgmma_fence, emulator::wgmma_operand;
 
+using emulator::await_earlier_kernels;
+
+inline void admit_next_kernel() {}
+
 inline int thread_index() { return emulator::position.thread; }
 inline int64_t block_index() { return emulator::position.block; }
 inline int64_t block_count() { return emulator::position.blocks; }
@@ -30,6 +34,11 @@ Layout &shared_memory() {
 }
 
 inline int64_t atomic_increment(int64_t *counter) { return (*counter)++; }
+
+inline void mbarrier_arrive_if(Mbarrier &barrier, bool condition) {
+    if (condition)
+        mbarrier_arrive(barrier);
+}
 
 template <int Registers>
 void release_registers() {
@@ -55,6 +64,13 @@ inline float multiply_add(float a, float b, float c) { return static_cast<float>
 inline float maximum(float a, float b) {
     const float larger = a > b ? a : b;
     return std::isnan(b) ? a : larger;
+}
+
+inline float positive_maximum(float a, float b, float c) {
+    const auto x = __builtin_bit_cast(int32_t, a), y = __builtin_bit_cast(int32_t, b),
+               z = __builtin_bit_cast(int32_t, c);
+    const int32_t larger = x > y ? x : y;
+    return __builtin_bit_cast(float, larger > z ? larger : z);
 }
 
 template <bool Transposed>

@@ -1,0 +1,132 @@
+"""Builds mutants of kernels/ for the emulator, and reports how many are caught.
+
+planted     the faults in planted.toml, against `ctest -L conformance`
+fuzzed      the same faults, against `kiln fuzz` from an empty corpus
+mechanical  a sample of mechanical changes, against the conformance suite and the library's tests
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import mechanical
+import planted
+from mutant import ROOT, Builder, Mutant
+
+FUZZ_SECONDS = 60
+LEAST_SHARE = {"planted": 1.0, "fuzzed": 0.9, "mechanical": 0.9}
+COVERAGE = "-fsanitize-coverage=inline-8bit-counters,pc-table"
+
+
+def tests_for(mutant: Mutant, build: Path, with_library_tests: bool) -> list[tuple[list[str], Path]]:
+    """CTest's commands and folders. Those likeliest to fail come first, which only saves time."""
+    labels = "conformance|library" if with_library_tests else "conformance"
+    environment = os.environ | {"KILN_TARGET": "emu", "KILN_FLAGS": "--fail-fast --timeout 30"}
+    command = ["ctest", "--test-dir", str(build), "-L", labels, "--show-only=json-v1"]
+    tests = json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)["tests"]
+    hints = " ".join(edit.file for edit in mutant.edits)
+    hints = re.sub("pipeline", "hopper", re.sub("gradients|dsink", "bwd", re.sub("combine", "decode", hints)))
+    words = re.findall("hopper|portable|fwd|bwd|decode", hints) or ["library", "portable_decode"]
+    tests.sort(key=lambda test: -sum(word in test["name"] for word in words))
+    return [
+        (test["command"], next(Path(p["value"]) for p in test["properties"] if p["name"] == "WORKING_DIRECTORY"))
+        for test in tests
+    ]
+
+
+def run_tests(mutant: Mutant, library: Path, build: Path, with_library_tests: bool) -> str | None:
+    """Returns how the mutant was caught."""
+    environment = os.environ | {"LD_LIBRARY_PATH": str(library), "OMP_NUM_THREADS": "1"}
+    for command, folder in tests_for(mutant, build, with_library_tests):
+        is_kiln = Path(command[0]).name == "kiln"
+        try:
+            done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=None if is_kiln else 60)
+        except subprocess.TimeoutExpired:
+            return f"{Path(command[0]).name} did not end"
+        failure = re.search(r"^(wrong|crash|hang|refused) +\S+", done.stdout.decode(errors="replace"), re.MULTILINE)
+        if failure or (done.returncode != 0 and not is_kiln):
+            return " ".join(failure[0].split()) if failure else Path(command[0]).name
+        if done.returncode != 0:
+            raise RuntimeError(f"{command} could not judge {mutant.name}: {done.stdout[-500:]!r} {done.stderr!r}")
+    return None
+
+
+def run_fuzzer(library: Path, build: Path, seed: int) -> str | None:
+    command = [str(build / "bin/kiln"), "fuzz", "--json", "--target", "emu", "--no-sanitize", "--seed", str(seed)]
+    command += ["--time", str(FUZZ_SECONDS), "--max-findings", "1", "--shrink-time", "0", "--timeout", "20"]
+    done = subprocess.run(command, cwd=library, env=os.environ | {"LD_LIBRARY_PATH": str(library)}, capture_output=True)
+    if done.returncode not in (0, 1):
+        raise RuntimeError(f"kiln fuzz failed: {done.stdout!r} {done.stderr!r}")
+    first, last = (json.loads(done.stdout.splitlines()[index]) for index in (0, -1))
+    return f"{first['verdict']} after {last['campaign']['seconds']:.0f} s" if done.returncode == 1 else None
+
+
+def try_mutant(mutant: Mutant, builder: Builder, options: argparse.Namespace) -> bool | None:
+    """Returns whether it was caught, or None if it does not compile."""
+    folder = Path(tempfile.mkdtemp(dir=builder.folder))
+    try:
+        # Most mutants fail an early case, so compiling fast matters more than running fast.
+        if not builder.make(mutant, folder, "-O0"):
+            if options.mode != "mechanical":
+                raise RuntimeError(f"the planted fault does not compile: {mutant.name}")
+            return None
+        if options.mode == "fuzzed":
+            caught = run_fuzzer(folder, options.build, options.seed)
+        else:
+            caught = run_tests(mutant, folder, options.build, options.mode == "mechanical")
+    finally:
+        shutil.rmtree(folder)
+    print(f"{'caught  ' if caught else 'SURVIVED'} {mutant.name}" + (f"  [{caught}]" if caught else ""), flush=True)
+    return caught is not None
+
+
+def score(mutants: list[Mutant], wanted: int, options: argparse.Namespace) -> list[tuple[Mutant, bool]]:
+    results: list[tuple[Mutant, bool]] = []
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
+        builder = Builder(options.build, Path(folder), options.compiler, [COVERAGE] if options.mode == "fuzzed" else [])
+        builder.prepare(pool.map)
+        # A fault of the builder's own would count every mutant as caught.
+        if options.mode != "fuzzed" and options.check_baseline and try_mutant(Mutant("", "no change, which must survive", ()), builder, options):
+            raise RuntimeError("the tests fail with no mutant")
+        while mutants and len(results) < wanted:
+            batch, mutants = mutants[: wanted - len(results)], mutants[wanted - len(results) :]
+            verdicts = pool.map(lambda mutant: try_mutant(mutant, builder, options), batch)
+            results += [(mutant, caught) for mutant, caught in zip(batch, verdicts, strict=True) if caught is not None]
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("mode", nargs="?", choices=LEAST_SHARE, default="planted")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="mutants whose class or name matches")
+    parser.add_argument("--count", type=int, default=100, help="mechanical mutants that compile")
+    parser.add_argument("--seed", type=int, default=1, help="of the sample, or of the fuzzer")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--build", type=lambda path: Path(path).resolve(), default=ROOT / "build")
+    parser.add_argument("--compiler", default="clang")
+    parser.add_argument("--check-baseline", action=argparse.BooleanOptionalAction, default=True)
+    options = parser.parse_args()
+
+    mutants = mechanical.all_mutants() if options.mode == "mechanical" else planted.all_mutants()
+    mutants = [mutant for mutant in mutants if re.search(options.only, f"{mutant.kind} {mutant.name}")]
+    if options.mode == "mechanical":
+        random.Random(options.seed).shuffle(mutants)
+    results = score(mutants, options.count if options.mode == "mechanical" else len(mutants), options)
+    tried, caught = Counter(m.kind for m, _ in results), Counter(m.kind for m, was_caught in results if was_caught)
+    for kind, count in tried.items():
+        print(f"{kind}: {caught[kind]} of {count}")
+    print(f"caught {caught.total()} of {tried.total()}")
+    return 0 if results and caught.total() >= LEAST_SHARE[options.mode] * tried.total() else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

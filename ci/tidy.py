@@ -1,0 +1,31 @@
+"""Runs clang-tidy once on each C and C++ file of a build. It cannot parse CUDA, so it sees kernels as emulated."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def main(build: Path) -> int:
+    commands = {}
+    for database in (build / "fuzz" / "compile_commands.json", build / "compile_commands.json"):
+        if database.exists():
+            commands |= {entry["file"]: entry for entry in json.loads(database.read_text())}
+    files = sorted((name for name in commands if not name.endswith(".cu")), key=lambda name: not name.endswith(".cpp"))
+    configuration = Path(__file__).parents[1] / ".clang-tidy"
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        (Path(folder) / "compile_commands.json").write_text(json.dumps([commands[name] for name in files]))
+        command = ["clang-tidy-14", "--quiet", f"--config-file={configuration}", "-p", folder]
+        results = list(pool.map(lambda name: subprocess.run([*command, name], capture_output=True, text=True), files))
+    failures = [result for result in results if result.returncode != 0]
+    for failure in failures:
+        print(failure.stdout or failure.stderr)
+    print(f"clang-tidy: {len(failures)} of {len(files)} files have findings")
+    return 1 if failures or not files else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,157 @@
+#include "dump/dump.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "call/inputs.h"
+#include "call/save.h"
+#include "case/json_text.h"
+#include "util/files.h"
+
+/* A dump between the two observations of its call. */
+typedef struct pending {
+    dumped_call found;
+    test_case test;
+    call *call;
+    memory_map map;
+    bundle storage;
+    const char *path;
+} pending;
+
+static bool read_device(const kiln_observed_call *observed, void *host, const void *device, int64_t bytes,
+                        problem *why) {
+    return bytes <= 0 || observed->read(host, device, (size_t)bytes, observed->stream) == KILN_OK ||
+           FAIL(why, "device memory cannot be read");
+}
+
+int64_t *dump_read_integers(const dumped_call *d, kiln_buffer buffer, format_id format, int64_t count, problem *why) {
+    if (count > MAX_LIST_LENGTH + 1) {
+        WRITE(why->text, "a case holds at most %d sequences", MAX_LIST_LENGTH);
+        return NULL;
+    }
+    int64_t *stored = TAKE(d->pool, int64_t, count), *values = TAKE(d->pool, int64_t, count);
+    if (!read_device(d->observed, stored, buffer.data, count * FORMATS[format].bytes, why))
+        return NULL;
+    for (int64_t i = 0; i < count; i++)
+        values[i] = format == FORMAT_I64 ? stored[i] : (int64_t)format_get(format, stored, i);
+    return values;
+}
+
+static int by_address(const void *a, const void *b) {
+    const uintptr_t first = (uintptr_t)((const dumped_tensor *)a)->buffer.data,
+                    second = (uintptr_t)((const dumped_tensor *)b)->buffer.data;
+    return (first > second) - (first < second);
+}
+
+/* Tensors whose memory overlaps share a buffer. Each keeps its distance from a 16-byte boundary. */
+static void assign_buffers(dumped_call *d) {
+    qsort(d->tensors, (size_t)d->count, sizeof d->tensors[0], by_address);
+    uintptr_t base = 0, end = 0;
+    const char *name = NULL;
+    for (const dumped_tensor *t = d->tensors; t < d->tensors + d->count; t++) {
+        const uintptr_t address = (uintptr_t)t->buffer.data;
+        if (address >= end) {
+            base = address / 16 * 16;
+            name = t->name;
+        }
+        end = address + t->buffer.bytes > end ? address + t->buffer.bytes : end;
+        json_t *entry = json_child(json_child(d->json, "layout"), t->name);
+        json_set_text(entry, "buffer", name);
+        json_set_integer(entry, "offset", (int64_t)(address - base) / t->element_bytes);
+    }
+}
+
+static void extend_reach(const tensor *t, int64_t first, void *reach) {
+    *(int64_t *)reach = most(*(int64_t *)reach, first + (row_length(t) - 1) * stride_of(t, t->rank - 1) + 1);
+}
+
+/* Copies what the image has room for of one tensor's memory. */
+static bool fetch(const pending *p, const dumped_tensor *found, const tensor *t, char *image, problem *why) {
+    int64_t reach = 0;
+    for_each_row(t, false, extend_reach, &reach);
+    const int64_t start = t->layout.offset * element_bytes(t), end = reach * element_bytes(t);
+    if (end - start > (int64_t)found->buffer.bytes)
+        return FAIL(why, "the lengths or offsets reach past the buffer of %s", t->name);
+    const allocation *a = &p->map.allocations[t->allocation];
+    for (const extent *e = a->extents; e < a->extents + a->extent_count; e++) {
+        const int64_t from = most(e->start, start), to = least(e->start + e->bytes, end);
+        if (from < to && !read_device(p->found.observed, image + e->in_image + from - e->start,
+                                      (const char *)found->buffer.data + from - start, to - from, why))
+            return false;
+    }
+    return true;
+}
+
+/* Inputs that share bytes would be written more than once, so their buffer is written in their place. */
+static void store_shared_buffers(pending *p, const char *image) {
+    p->storage.tensors = TAKE(&p->test.pool, stored_tensor, p->map.count);
+    for (int i = 0; i < p->map.count; i++) {
+        const allocation *a = &p->map.allocations[i];
+        int64_t separately = 0;
+        for (const tensor *t = p->call->tensors; t < p->call->tensors + p->call->tensor_count; t++)
+            separately += t->allocation == i && t->role <= ROLE_DERIVED ? element_count(t) * element_bytes(t) : 0;
+        if (separately <= a->bytes || a->extent_count > 1 || a->extents[0].start > 0)
+            continue;
+        p->storage.tensors[p->storage.count++] =
+            (stored_tensor){arena_text(&p->test.pool, STORAGE_PREFIX "%s", a->name), FORMAT_U8, 1, {a->bytes},
+                            image + a->extents[0].in_image - a->extents[0].start,    a->bytes};
+        for (tensor *t = p->call->tensors; t < p->call->tensors + p->call->tensor_count; t++)
+            t->values = t->allocation == i ? NULL : t->values;
+    }
+}
+
+static bool save_tensors(pending *p, bool outputs, problem *why) {
+    char *image = TAKE(&p->test.pool, char, p->map.image_bytes);
+    for (const dumped_tensor *found = p->found.tensors; found < p->found.tensors + p->found.count; found++) {
+        tensor *t = call_find(p->call, found->name);
+        if (is_written(t) != outputs)
+            continue;
+        if (!fetch(p, found, t, image, why))
+            return false;
+        t->values = arena_take(&p->test.pool, element_count(t), (size_t)element_bytes(t));
+        image_read(&p->map, t, t->values, image);
+    }
+    if (!outputs)
+        store_shared_buffers(p, image);
+    return save_call(p->call, &p->storage, p->path, why);
+}
+
+static bool begin(pending *p, const kiln_observed_call *observed, problem *why) {
+    static atomic_uint calls;
+    arena *pool = &p->test.pool;
+    const char *folder = secure_getenv("KILN_DUMP");
+    if (observed->is_capturing(observed->stream))
+        return FAIL(why, "the stream is being captured in a graph, so there is nothing to read yet");
+    if (!folder)
+        return FAIL(why, "KILN_DUMP is no longer set");
+    p->path = arena_text(pool, "%s/%d-%06u-%s.safetensors", folder, (int)getpid(), calls++, observed->op);
+    p->found =
+        (dumped_call){observed, pool,
+                      arena_keep(pool, json_pack("{s:s,s:s,s:i}", "op", observed->op, "candidate",
+                                                 observed->candidate->name, "max_blocks", observed->max_blocks))};
+    if (!make_folder(folder, why) || !dump_describe_sdpa(&p->found, why))
+        return false;
+    assign_buffers(&p->found);
+    p->call = case_from_json(&p->test, p->found.json, why) ? call_describe(pool, p->test.specs, why) : NULL;
+    return p->call && memory_map_make(p->call, &p->map, why) && save_tensors(p, false, why);
+}
+
+KILN_API kiln_observer kiln_dump_observe;
+
+void kiln_dump_observe(const kiln_observed_call *observed, bool enqueued) {
+    static _Thread_local pending current;
+    static _Thread_local bool is_begun;
+    problem why;
+    bool ok = true;
+    if (enqueued && is_begun) {
+        current.found.observed = observed;
+        ok = save_tensors(&current, true, &why);
+    }
+    /* A call whose launch failed was never observed again, and is freed here too. */
+    case_free(&current.test);
+    current = (pending){0};
+    is_begun = !enqueued && begin(&current, observed, &why);
+    if (enqueued ? !ok : !is_begun)
+        fprintf(stderr, "KILN_DUMP: cannot dump a call of %s: %s\n", observed->op, why.text);
+}

@@ -1,0 +1,64 @@
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+SMALL_CASE = {"op": "sdpa_fwd", "heads_q": 2, "d_qk": 16, "seq_q": [5, 3], "seq_kv": [7, 9]}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", type=Path, default=Path(__file__).parents[2] / "build")
+
+
+@dataclass
+class Run:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.stdout.splitlines()]
+
+    @property
+    def only(self):
+        (line,) = self.lines
+        return line
+
+
+class Kiln:
+    """Runs the command in a scratch folder. KILN_TARGET=cuda moves the tests to a GPU."""
+
+    def __init__(self, build, folder):
+        self.build, self.folder = build, folder
+        self.program = build / "bin" / "kiln"
+        self.target = os.environ.get("KILN_TARGET", "emu")
+        self.planted = build / "tests" / f"planted_{self.target}.so"
+
+    def __call__(self, *arguments, **environment):
+        done = subprocess.run(
+            [self.program, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            cwd=self.folder,
+            env=os.environ | environment,
+            timeout=300,
+        )
+        return Run(done.returncode, done.stdout, done.stderr)
+
+    def run(self, *arguments, target=None):
+        return self("run", "--json", "--target", target or self.target, *arguments)
+
+    def case(self, name="case.json", **keys):
+        path = self.folder / name
+        path.write_text(json.dumps(SMALL_CASE | keys))
+        return path
+
+
+@pytest.fixture
+def kiln(request, tmp_path):
+    return Kiln(request.config.getoption("--build").resolve(), tmp_path)
