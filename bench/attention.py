@@ -53,7 +53,9 @@ def time_shape(shape: Shape, libraries: dict[str, Library], options: argparse.Na
     for name in peers.names_for(shape):
         if not options.candidates or name != "flash2":
             is_ragged = shape.group == "ragged"
-            contenders[name] = peers.ragged(name, shape, tensors, cu_q) if is_ragged else peers.dense(name, shape, tensors)
+            contenders[name] = (
+                peers.ragged(name, shape, tensors, cu_q) if is_ragged else peers.dense(name, shape, tensors)
+            )
     if shape.group == "decode":
         # Reads K and writes as much, which is as many bytes as decoding reads.
         copy = torch.empty_like(tensors["k"])

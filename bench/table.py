@@ -32,7 +32,10 @@ def format_grid(times: Times) -> list[str]:
         lines.append(row([sizes, str(length), rates["auto"], peer, ratios, rates["portable"], rates.get("flash2", "")]))
     grid = [peer_of(each) / each["auto"] for shape, each in times.items() if shape.group == "grid"]
     if grid:
-        lines += ["", f"Against cuDNN, the geometric mean is {geometric_mean(grid):.2f} and the lowest {min(grid):.2f}."]
+        lines += [
+            "",
+            f"Against cuDNN, the geometric mean is {geometric_mean(grid):.2f} and the lowest {min(grid):.2f}.",
+        ]
     return lines
 
 

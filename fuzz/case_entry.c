@@ -72,7 +72,7 @@ static bool is_wanted(const test_case *test, const uint8_t *data, size_t size) {
         if (shared->fuzz.avoided[i] == hash)
             return false;
     return !case_is_bundle(test) && (!mutations.only || test->specs[0].definition == mutations.only) &&
-           cost_of_case(test) <= LARGEST_FUZZED_COST;
+           fits_budget(test, LARGEST_FUZZED_COST);
 }
 
 static int test_one(const uint8_t *data, size_t size) {

@@ -23,7 +23,7 @@ static const op *choose_op(const mutator *m, dice *d) {
 static void draw_route(const mutator *m, dice *d, const op *definition, json_t *json) {
     const char *candidate = definition->candidates[roll(d, 0, count_names(definition->candidates) - 1)];
     const int forced = m->options->engine, engine = engine_of_candidate(candidate);
-    if (m->uses_library && (forced == ENGINE_AUTO || forced == engine) && chance(d, engine == ENGINE_HOPPER ? 30 : 60))
+    if (m->uses_library && (forced == ENGINE_AUTO || forced == engine) && chance(d, 60))
         json_set_text(json, "candidate", candidate);
     else if (m->uses_library && forced == ENGINE_AUTO && m->options->profile < 0 && chance(d, 10))
         json_set_text(json, "profile", PROFILE_NAMES[roll(d, 0, PROFILE_COUNT - 1)]);
@@ -126,10 +126,9 @@ static void add_calls(const mutator *m, dice *d, json_t *json) {
     case_free(&test);
 }
 
-static void redraw_layouts(dice *d, json_t *json) {
+static void add_layouts(dice *d, json_t *json) {
     test_case test = {0};
     problem why;
-    json_object_del(json, "layout");
     const call *compact =
         chance(d, 65) && case_from_json(&test, json, &why) ? call_describe(&test.pool, test.specs, &why) : NULL;
     json_t *layouts = compact ? draw_layouts(d, compact) : NULL;
@@ -139,43 +138,42 @@ static void redraw_layouts(dice *d, json_t *json) {
     case_free(&test);
 }
 
-static double cost_of_call(const spec *s) {
+static double cost_of_call(const spec *s, double budget) {
     enum { IMAGE_BYTES_PER_MILLISECOND = 1 << 20 };
     arena pool = {0};
     problem why;
     memory_map map;
     call *c = call_describe(&pool, s, &why);
     double cost = c && call_elements(c) < 1 << 24 ? s->definition->measure(c).cost : INFINITY;
-    if (cost <= LARGEST_FUZZED_COST)
+    if (cost <= budget)
         cost += memory_map_make(c, &map, &why) ? (double)map.image_bytes / IMAGE_BYTES_PER_MILLISECOND : INFINITY;
     /* Outputs placed by device-side offsets may overlap without any target being able to tell. */
-    if (cost <= LARGEST_FUZZED_COST && s->expect == EXPECT_PASS && find_overlapping_output(c, &map))
+    if (cost <= budget && s->expect == EXPECT_PASS && find_overlapping_output(c, &map))
         cost = INFINITY;
     arena_free(&pool);
     return cost;
 }
 
-double cost_of_case(const test_case *test) {
-    double cost = 0;
-    for (int i = 0; i < test->count; i++)
-        cost += cost_of_call(&test->specs[i]);
-    return cost;
+bool fits_budget(const test_case *test, double budget) {
+    for (int i = 0; budget >= 0 && i < test->count; i++)
+        budget -= cost_of_call(&test->specs[i], budget);
+    return budget >= 0;
 }
 
-/* Cases with no work at all are the cheapest, and would crowd out the others. */
-static bool is_acceptable(dice *d, json_t *json, double budget) {
+static bool is_acceptable(json_t *json, double budget, bool may_be_idle) {
     test_case test = {0};
     problem why;
-    bool fits = case_from_json(&test, json, &why) && cost_of_case(&test) <= budget;
-    const call *first = fits ? call_describe(&test.pool, test.specs, &why) : NULL;
-    fits = first && (first->spec->definition->measure(first).flops > 0 || chance(d, 8));
+    const call *first = case_from_json(&test, json, &why) && fits_budget(&test, budget)
+                            ? call_describe(&test.pool, test.specs, &why)
+                            : NULL;
+    const bool accepted = first && (may_be_idle || first->spec->definition->measure(first).flops > 0);
     case_free(&test);
-    return fits;
+    return accepted;
 }
 
 json_t *mutate_case(const mutator *m, dice *d, json_t *parent) {
     /* Most cases are small, so that there are many. The few large ones reach long loops and wide heads. */
-    const double budget = chance(d, 70) ? 6 : chance(d, 80) ? 20 : chance(d, 90) ? 60 : LARGEST_FUZZED_COST;
+    const double budget = chance(d, 70) ? 6 : chance(d, 80) ? 20 : chance(d, 90) ? 60 : LARGEST_FUZZED_COST * 0.5;
     const char *parent_name = json_string_value(json_object_get(parent, "op"));
     problem why;
     const op *parent_op = parent_name ? op_find(parent_name, &why) : NULL;
@@ -184,11 +182,17 @@ json_t *mutate_case(const mutator *m, dice *d, json_t *parent) {
     for (int tries = 0;; tries++) {
         const bool is_fresh = !varies || tries > 8;
         json_t *json = is_fresh ? draw_case(m, d, definition) : vary_case(m, d, definition, parent);
-        add_calls(m, d, json);
-        if (is_fresh || chance(d, 50))
-            redraw_layouts(d, json);
-        if (is_acceptable(d, json, budget))
-            return json;
+        /* Cases with no work at all are the cheapest, and would crowd out the others. */
+        const bool may_be_idle = chance(d, 8), redraws = is_fresh || chance(d, 50);
+        if (redraws)
+            json_object_del(json, "layout");
+        if (is_acceptable(json, budget, may_be_idle)) {
+            add_calls(m, d, json);
+            if (redraws)
+                add_layouts(d, json);
+            if (is_acceptable(json, 2 * budget, true))
+                return json;
+        }
         json_decref(json);
     }
 }

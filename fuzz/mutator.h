@@ -13,8 +13,8 @@ typedef struct mutator {
 /* Returns a new case. `parent` may be NULL. */
 json_t *mutate_case(const mutator *m, dice *d, json_t *parent);
 
-/* The estimated milliseconds of all the case's executions; infinite if the case is not valid. */
-double cost_of_case(const test_case *test);
+/* Whether the case is valid, and its executions take no more than so many estimated milliseconds. */
+bool fits_budget(const test_case *test, double budget);
 
 /* No mutated case costs more. */
 enum { LARGEST_FUZZED_COST = 400 };

@@ -8,6 +8,8 @@ typedef struct shrinker {
     json_t *best;
     outcome *failure;
     double size, deadline_ns;
+    bool drops_lengths; /* Not at first: a list that takes its default from another can no longer shrink apart from it.
+                         */
 } shrinker;
 
 /* Elements in all calls; infinite if the case is not valid. Dropping a key can enlarge a case, through its default. */
@@ -138,9 +140,11 @@ static bool shrink_object(shrinker *s, json_t *object) {
     json_t *names = json_copy(object), *unused = NULL;
     const char *name = NULL;
     json_object_foreach(names, name, unused) {
-        json_t *edited = json_copy(object);
-        json_object_del(edited, name);
-        progress |= try_contents(s, object, edited);
+        if (s->drops_lengths || strncmp(name, "seq_", 4) != 0) {
+            json_t *edited = json_copy(object);
+            json_object_del(edited, name);
+            progress |= try_contents(s, object, edited);
+        }
         while (!same_text(name, "strides") && !same_text(name, "window") && drop_entries(s, object, name))
             progress = true;
     }
@@ -164,6 +168,8 @@ void shrink_case(worker *w, json_t *json, outcome *failure, double seconds) {
     while ((double)now_ns() < s.deadline_ns &&
            (promote_calls(&s, "then") || promote_calls(&s, "replays") || shrink_object(&s, s.best))) {
     }
+    s.drops_lengths = true;
+    shrink_object(&s, s.best);
 }
 
 void pin_settings(json_t *json, const settings *s) {

@@ -23,6 +23,7 @@ import planted
 from mutant import ROOT, Builder, Mutant
 
 FUZZ_SECONDS = 60
+EARLY_TESTS = 3
 LEAST_SHARE = {"planted": 1.0, "fuzzed": 0.9, "mechanical": 0.9}
 COVERAGE = "-fsanitize-coverage=inline-8bit-counters,pc-table"
 
@@ -35,7 +36,7 @@ def tests_for(mutant: Mutant, build: Path, with_library_tests: bool) -> list[tup
     tests = json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)["tests"]
     hints = " ".join(edit.file for edit in mutant.edits)
     hints = re.sub("pipeline", "hopper", re.sub("gradients|dsink", "bwd", re.sub("combine", "decode", hints)))
-    words = re.findall("hopper|portable|fwd|bwd|decode", hints) or ["library", "portable_decode"]
+    words = re.findall("hopper|portable|fwd|bwd|decode", hints) or ["api_errors", "portable_decode", "portable_passes"]
     tests.sort(key=lambda test: -sum(word in test["name"] for word in words))
     return [
         (test["command"], next(Path(p["value"]) for p in test["properties"] if p["name"] == "WORKING_DIRECTORY"))
@@ -43,13 +44,15 @@ def tests_for(mutant: Mutant, build: Path, with_library_tests: bool) -> list[tup
     ]
 
 
-def run_tests(mutant: Mutant, library: Path, build: Path, with_library_tests: bool) -> str | None:
+def run_tests(mutant: Mutant, library: Path, tests: list[tuple[list[str], Path]]) -> str | None:
     """Returns how the mutant was caught."""
     environment = os.environ | {"LD_LIBRARY_PATH": str(library), "OMP_NUM_THREADS": "1"}
-    for command, folder in tests_for(mutant, build, with_library_tests):
+    for command, folder in tests:
         is_kiln = Path(command[0]).name == "kiln"
         try:
-            done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=None if is_kiln else 60)
+            done = subprocess.run(
+                command, cwd=folder, env=environment, capture_output=True, timeout=None if is_kiln else 60
+            )
         except subprocess.TimeoutExpired:
             return f"{Path(command[0]).name} did not end"
         failure = re.search(r"^(wrong|crash|hang|refused) +\S+", done.stdout.decode(errors="replace"), re.MULTILINE)
@@ -75,14 +78,17 @@ def try_mutant(mutant: Mutant, builder: Builder, options: argparse.Namespace) ->
     folder = Path(tempfile.mkdtemp(dir=builder.folder))
     try:
         # Most mutants fail an early case, so compiling fast matters more than running fast.
-        if not builder.make(mutant, folder, "-O0"):
+        if not builder.make(mutant, folder, "-O1" if options.mode == "fuzzed" else "-O0"):
             if options.mode != "mechanical":
                 raise RuntimeError(f"the planted fault does not compile: {mutant.name}")
             return None
         if options.mode == "fuzzed":
             caught = run_fuzzer(folder, options.build, options.seed)
         else:
-            caught = run_tests(mutant, folder, options.build, options.mode == "mechanical")
+            tests = tests_for(mutant, options.build, options.mode == "mechanical")
+            caught = run_tests(mutant, folder, tests[:EARLY_TESTS])
+            if not caught and builder.make(mutant, folder, "-O1"):
+                caught = run_tests(mutant, folder, tests[EARLY_TESTS:])
     finally:
         shutil.rmtree(folder)
     print(f"{'caught  ' if caught else 'SURVIVED'} {mutant.name}" + (f"  [{caught}]" if caught else ""), flush=True)
@@ -94,13 +100,14 @@ def score(mutants: list[Mutant], wanted: int, options: argparse.Namespace) -> li
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
         builder = Builder(options.build, Path(folder), options.compiler, [COVERAGE] if options.mode == "fuzzed" else [])
         builder.prepare(pool.map)
-        # A fault of the builder's own would count every mutant as caught.
-        if options.mode != "fuzzed" and options.check_baseline and try_mutant(Mutant("", "no change, which must survive", ()), builder, options):
-            raise RuntimeError("the tests fail with no mutant")
+        baseline = pool.submit(try_mutant, Mutant("", "no change, which must survive", ()), builder, options)
         while mutants and len(results) < wanted:
             batch, mutants = mutants[: wanted - len(results)], mutants[wanted - len(results) :]
             verdicts = pool.map(lambda mutant: try_mutant(mutant, builder, options), batch)
             results += [(mutant, caught) for mutant, caught in zip(batch, verdicts, strict=True) if caught is not None]
+        # A fault of the builder's own would count every mutant as caught.
+        if baseline.result():
+            raise RuntimeError("the tests fail with no mutant")
     return results
 
 
@@ -113,7 +120,6 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--build", type=lambda path: Path(path).resolve(), default=ROOT / "build")
     parser.add_argument("--compiler", default="clang")
-    parser.add_argument("--check-baseline", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
 
     mutants = mechanical.all_mutants() if options.mode == "mechanical" else planted.all_mutants()

@@ -116,7 +116,7 @@ typedef struct mover {
     bool collided;
 } mover;
 
-static void move_bytes(mover *m, char *place, size_t bytes) {
+static inline __attribute__((always_inline)) void move_bytes(mover *m, char *place, size_t bytes) {
     if (m->motion == WRITE_VALUES || m->motion == READ_VALUES) {
         memcpy(m->motion == WRITE_VALUES ? place : m->values, m->motion == WRITE_VALUES ? m->values : place, bytes);
         m->values += bytes;
@@ -126,18 +126,22 @@ static void move_bytes(mover *m, char *place, size_t bytes) {
         memcpy(place, m->values + (place - m->image), bytes);
         return;
     }
-    if (m->motion == MARK_OUTPUT && memchr(place, HUGE_BYTE, bytes))
+    if (m->motion == MARK_OUTPUT && (bytes == 2 ? place[0] || place[1] : memchr(place, HUGE_BYTE, bytes) != NULL))
         m->collided = true;
     memset(place, HUGE_BYTE, bytes);
 }
 
+/* Element by element, a constant size saves a call into libc for each. */
 static void move_row(const tensor *t, int64_t first, void *context) {
     mover *m = context;
-    const int64_t size = element_bytes(t), stride = stride_of(t, t->rank - 1),
-                  together = stride == 1 ? row_length(t) : 1;
-    for (int64_t i = 0; i < row_length(t); i += together)
-        move_bytes(m, m->image + position_in_image(m->allocation, (first + i * stride) * size),
-                   (size_t)(together * size));
+    const int64_t size = element_bytes(t), stride = stride_of(t, t->rank - 1);
+    for (int64_t i = 0; i < (stride == 1 ? 1 : row_length(t)); i++) {
+        char *place = m->image + position_in_image(m->allocation, (first + i * stride) * size);
+        if (stride != 1 && size == 2)
+            move_bytes(m, place, 2);
+        else
+            move_bytes(m, place, (size_t)(stride == 1 ? row_length(t) * size : size));
+    }
 }
 
 static bool move(const memory_map *map, const tensor *t, motion kind, const void *values, const char *image) {

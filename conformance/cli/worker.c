@@ -70,7 +70,8 @@ static void become_worker(const worker *w, int socket, pid_t supervisor) {
         setenv("OMP_NUM_THREADS", threads, false);
     setenv("OMP_WAIT_POLICY", "passive", false);
     setenv("ASAN_OPTIONS",
-           "replace_intrin=0:replace_str=0:handle_segv=0:detect_leaks=0:quarantine_size_mb=16:malloc_context_size=0",
+           "replace_intrin=0:replace_str=0:handle_segv=0:detect_leaks=0:quarantine_size_mb=4:allocator_release_to_os_"
+           "interval_ms=-1:malloc_context_size=0",
            false);
     /* The terminal's interrupt is the supervisor's to handle. */
     signal(SIGINT, SIG_IGN);

@@ -10,7 +10,9 @@ import time
 import bundles
 import pytest
 
-CLEAN = '{\n"op": "sdpa_fwd", "note": "\u00e9 \U0001f525", "dtype": "bf16",\n"heads_q": 1, "d_qk": 128, "seq_q": [3]\n}\n'
+CLEAN = (
+    '{\n"op": "sdpa_fwd", "note": "\u00e9 \U0001f525", "dtype": "bf16",\n"heads_q": 1, "d_qk": 128, "seq_q": [3]\n}\n'
+)
 
 
 def dumped(kiln, path):
@@ -101,13 +103,13 @@ def test_hostile_input_is_refused_quickly_and_in_little_memory(kiln, kind):
 
 
 PINNED = {
-    ("normal", "bf16"): "",
-    ("normal", "f16"): "",
-    ("positive", "bf16"): "",
-    ("integers", "f16"): "",
-    ("wide", "bf16"): "",
-    ("tiny", "f16"): "",
-    ("repeated", "bf16"): "",
+    ("normal", "bf16"): "09276009635c69f2",
+    ("normal", "f16"): "1c58bd64d6e3043e",
+    ("positive", "bf16"): "69eb9541136953c9",
+    ("integers", "f16"): "7b9611a2b2c68845",
+    ("wide", "bf16"): "64ba7c76a2c8b7ab",
+    ("tiny", "f16"): "94623e474a229353",
+    ("repeated", "bf16"): "705bc0f88204edbd",
 }
 
 

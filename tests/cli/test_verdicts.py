@@ -44,7 +44,9 @@ def test_a_fault_gets_its_verdict_and_the_next_case_runs(kiln, fault, keys, verd
 def test_an_allocation_fails_under_capture(kiln):
     if kiln.target != "cuda":
         pytest.skip("the emulator's runtime has no way to allocate")
-    assert "allocated" in kiln.run(kiln.case(candidate="allocates", stream="graph"), target=kiln.planted).only["message"]
+    assert (
+        "allocated" in kiln.run(kiln.case(candidate="allocates", stream="graph"), target=kiln.planted).only["message"]
+    )
 
 
 def test_the_watchdog_stops_a_target_that_does_not_return(kiln):
@@ -54,7 +56,7 @@ def test_the_watchdog_stops_a_target_that_does_not_return(kiln):
 
 
 def test_a_failure_names_a_command_that_repeats_it(kiln):
-    path = kiln.case("it's $(touch injected) \"x\".json", candidate="wrong result")
+    path = kiln.case('it\'s $(touch injected) "x".json', candidate="wrong result")
     failure = kiln.run(path, target=kiln.planted).only
     assert "the bound" in failure["message"]
     assert str(path) in shlex.split(failure["repeat"])

@@ -18,7 +18,7 @@ static bool has_fault(const kiln_target_call *call, const char *fault) {
 }
 
 static int serves(const kiln_target_call *call, kiln_target_report *report) {
-    WRITE(report->message, "the planted target serves what it likes");
+    (void)report;
     return !has_fault(call, "does not serve") &&
            kiln_target_get(call, "overrun_q") + kiln_target_get(call, "overrun_kv") == 0;
 }
