@@ -10,11 +10,14 @@ from pathlib import Path
 
 
 def main(build: Path) -> int:
-    commands = {}
+    commands: dict[str, dict[str, str]] = {}
     for database in (build / "fuzz" / "compile_commands.json", build / "compile_commands.json"):
         if database.exists():
             commands |= {entry["file"]: entry for entry in json.loads(database.read_text())}
     files = sorted((name for name in commands if not name.endswith(".cu")), key=lambda name: not name.endswith(".cpp"))
+    for name in files:
+        # CMake leaves the flag out where it is gcc's default, which is not clang's.
+        commands[name]["command"] += " -std=c++17" if name.endswith(".cpp") else ""
     configuration = Path(__file__).parents[1] / ".clang-tidy"
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         (Path(folder) / "compile_commands.json").write_text(json.dumps([commands[name] for name in files]))

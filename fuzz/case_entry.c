@@ -26,8 +26,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
     problem why;
     json_t *parent = json_text_parse(&pool, data, size, &why);
     const char *text = json_text_format(&pool, arena_keep(&pool, mutate_case(&mutations, &d, parent)));
-    const size_t length = strlen(text) <= max_size ? strlen(text) : 0;
-    memcpy(data, text, length);
+    const size_t length = strlen(text) < max_size ? strlen(text) : 0;
+    memcpy(data, text, length + 1);
     arena_free(&pool);
     return length;
 }

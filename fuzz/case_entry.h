@@ -7,6 +7,6 @@
 
 /* Fuzzes until a case fails or the board says stop, and then ends the worker's turn itself. It returns only if it
  * cannot start. */
-void fuzz_cases(const loaded_target *target, board *shared);
+void fuzz_cases(const loaded_target *target, board *given);
 
 #endif

@@ -41,7 +41,7 @@ class Builder:
         self.units.append(str(ROOT / "reference/emulator/runtime.c"))
 
     def compile(self, kernels: Path, unit: str, folder: Path, optimization: str) -> bool:
-        language = ["-xc++", "-std=c++17"] if unit.endswith(".cu") else ["-D_GNU_SOURCE"]
+        language = ["-xc++", "-std=c++17"] if unit.endswith(".cu") else ["-xc", "-D_GNU_SOURCE"]
         includes = (ROOT / "reference/emulator/include", kernels, kernels / "include", ROOT / "reference")
         command = [self.compiler, *language, *self.flags, optimization, "-w", "-fPIC", "-fno-strict-aliasing", "-MMD"]
         command += ["-fvisibility=hidden", *(f"-I{path}" for path in includes)]
@@ -68,4 +68,4 @@ class Builder:
             objects.append((folder if is_affected else self.folder) / f"{name}.o")
         emulator = self.build / "lib/kiln/libkiln_emulator.so"
         link = [self.compiler, "-shared", "-o", str(folder / LIBRARY), *map(str, objects), str(emulator)]
-        return subprocess.run([*link, "-lstdc++", "-lm"], capture_output=True).returncode == 0
+        return subprocess.run([*link, f"-Wl,-rpath,{emulator.parent}", "-lstdc++", "-lm"], capture_output=True).returncode == 0

@@ -14,7 +14,7 @@ const char *json_text_format(arena *pool, const json_t *object);
 bool json_text_save(const json_t *object, const char *path, problem *why);
 
 /* A string of any bytes: those that are not UTF-8 become '?'. */
-json_t *json_lenient_string(const char *text);
+json_t *json_lenient_string(const char *bytes);
 
 json_t *json_integers(const int64_t *values, int64_t count);
 

@@ -29,7 +29,7 @@ typedef struct key {
     key_type type;
     int64_t low, high;
     const char *const *choices; /* Ends with NULL. */
-    int group;                  /* If not 0, the mutator changes keys of one group together. */
+    int64_t group;              /* If not 0, the mutator changes keys of one group together. */
 } key;
 
 #define KEY(owner, field, ...)                                                                                         \

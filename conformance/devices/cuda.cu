@@ -81,7 +81,11 @@ const char *open_gpu(device_facts *facts) {
     return facts->page_bytes ? nullptr : "the driver cannot map single pages";
 }
 
-int begin_case(int /*sm*/, uint64_t /*schedule_seed*/, int64_t /*step_limit*/) { return compute_capability; }
+int begin_case(int /*sm*/, uint64_t /*schedule_seed*/, int64_t /*step_limit*/) {
+    // An error that ruins the context comes back by itself.
+    first_error = cudaSuccess;
+    return compute_capability;
+}
 
 void release() {
     for (cudaGraphExec_t graph : graphs)

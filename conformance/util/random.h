@@ -26,7 +26,7 @@ typedef struct dice {
 
 /* From low to high, both included. */
 static inline int64_t roll(dice *d, int64_t low, int64_t high) {
-    return low + (int64_t)(mix_bits(d->key, d->rolls++) % (uint64_t)(high - low + 1));
+    return low + (int64_t)(mix_bits(d->key, d->rolls++) % (uint64_t)most(high - low + 1, 1));
 }
 
 static inline bool chance(dice *d, int percent) { return roll(d, 0, 99) < percent; }

@@ -28,8 +28,8 @@ typedef struct kiln_operator {
 
 /* Allocates a copy of `prototype`, and admits each candidate that the options, the device and the operator allow. If
  * there is none, the last refusal is returned. */
-kiln_status kiln_plan_create(const kiln_operator *op, const void *prototype, const kiln_plan_options *options,
-                             kiln_plan **plan);
+kiln_status kiln_plan_create(const kiln_operator *op, const void *prototype, const kiln_plan_options *given,
+                             kiln_plan **created);
 
 /* Fails unless the plan's device is the current one. */
 kiln_status kiln_plan_check_device(const kiln_plan *plan);

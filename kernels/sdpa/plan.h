@@ -69,6 +69,6 @@ kiln_status sdpa_check_call(const sdpa_plan *plan, const sdpa_call *call, int64_
 
 /* route.c */
 kiln_status sdpa_check_tma_strides(const sdpa_operand *operand);
-kiln_status sdpa_choose_route(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route **route);
+kiln_status sdpa_choose_route(const sdpa_plan *plan, const sdpa_call *call, const sdpa_route **chosen);
 
 #endif

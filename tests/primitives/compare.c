@@ -27,7 +27,7 @@ static const char *open_side(side *s, const char *device_module, const char *pro
     const device *(*get_device)(void) = (const device *(*)(void))find(device_module, "kiln_device_module");
     const probe *(*get_probes)(void) = get_device ? (const probe *(*)(void))find(probe_module, "list_probes") : NULL;
     if (!get_probes)
-        return dlerror();
+        return "its modules were not built, or do not load";
     *s = (side){get_device(), .probes = get_probes()};
     return s->device->open(&s->facts);
 }

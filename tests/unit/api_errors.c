@@ -10,6 +10,7 @@ static attention_call c;
 static bool is_out_of_memory;
 
 /* Stands in for the C library's, so that the plan's allocation can fail. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 __attribute__((visibility("default"))) int posix_memalign(void **result, size_t alignment, size_t size) {
     *result = is_out_of_memory ? NULL : memalign(alignment, size);
     return *result ? 0 : ENOMEM;
