@@ -72,7 +72,7 @@ static bool is_wanted(const test_case *test, const uint8_t *data, size_t size) {
         if (shared->fuzz.avoided[i] == hash)
             return false;
     return !case_is_bundle(test) && (!mutations.only || test->specs[0].definition == mutations.only) &&
-           fits_budget(test, LARGEST_FUZZED_COST);
+           fits_budget(test, mutations.is_emulated ? LARGEST_EMULATED_FUZZ_COST : LARGEST_FUZZ_COST);
 }
 
 static int test_one(const uint8_t *data, size_t size) {
@@ -127,8 +127,8 @@ void fuzz_cases(const loaded_target *target, board *given) {
                  "this build has no libFuzzer; install clang's runtime libraries and build again");
         return;
     }
-    mutations =
-        (mutator){shared->fuzz.op[0] ? op_find(shared->fuzz.op, &why) : NULL, &shared->settings, target->is_library};
+    mutations = (mutator){shared->fuzz.op[0] ? op_find(shared->fuzz.op, &why) : NULL, &shared->settings,
+                          target->is_library, target->functions.device != KILN_TARGET_ON_CUDA};
     char seed[32], *arguments[COUNT_OF(flags) + MAX_SEED_FOLDERS + 3] = {0}, **argv = arguments;
     int argc = COUNT_OF(flags);
     memcpy(arguments, flags, sizeof flags);

@@ -171,9 +171,24 @@ static bool is_acceptable(json_t *json, double budget, bool may_be_idle) {
     return accepted;
 }
 
+static json_t *draw_large_grid(const mutator *m, dice *d) {
+    const op *definition = choose_op(m, d);
+    json_t *json = json_pack("{s:s}", "op", definition->name);
+    definition->draw_large_grid(d, m->is_emulated, json);
+    draw_route(m, d, definition, json);
+    json_object_del(json, "max_blocks");
+    return json;
+}
+
 json_t *mutate_case(const mutator *m, dice *d, json_t *parent) {
+    /* Each takes as long as hundreds of others. */
+    if (roll(d, 1, m->is_emulated ? 1500 : 4000) == 1)
+        return draw_large_grid(m, d);
     /* Most cases are small, so that there are many. The few large ones reach long loops and wide heads. */
-    const double budget = chance(d, 70) ? 6 : chance(d, 80) ? 20 : chance(d, 90) ? 60 : LARGEST_FUZZED_COST * 0.5;
+    const double budget = chance(d, 70)   ? 6
+                          : chance(d, 80) ? 20
+                          : chance(d, 90) ? 60
+                                          : LARGEST_EMULATED_FUZZ_COST * 0.5;
     const char *parent_name = json_string_value(json_object_get(parent, "op"));
     problem why;
     const op *parent_op = parent_name ? op_find(parent_name, &why) : NULL;

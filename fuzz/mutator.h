@@ -7,7 +7,7 @@
 typedef struct mutator {
     const op *only; /* NULL: any operator. */
     const settings *options;
-    bool uses_library;
+    bool uses_library, is_emulated;
 } mutator;
 
 /* Returns a new case. `parent` may be NULL. */
@@ -17,6 +17,6 @@ json_t *mutate_case(const mutator *m, dice *d, json_t *parent);
 bool fits_budget(const test_case *test, double budget);
 
 /* No mutated case costs more. */
-enum { LARGEST_FUZZED_COST = 400 };
+enum { LARGEST_EMULATED_FUZZ_COST = 400, LARGEST_FUZZ_COST = 200000 };
 
 #endif

@@ -68,4 +68,7 @@ class Builder:
             objects.append((folder if is_affected else self.folder) / f"{name}.o")
         emulator = self.build / "lib/kiln/libkiln_emulator.so"
         link = [self.compiler, "-shared", "-o", str(folder / LIBRARY), *map(str, objects), str(emulator)]
-        return subprocess.run([*link, f"-Wl,-rpath,{emulator.parent}", "-lstdc++", "-lm"], capture_output=True).returncode == 0
+        return (
+            subprocess.run([*link, f"-Wl,-rpath,{emulator.parent}", "-lstdc++", "-lm"], capture_output=True).returncode
+            == 0
+        )

@@ -25,7 +25,12 @@ from mutant import ROOT, Builder, Mutant
 FUZZ_SECONDS = 60
 EARLY_TESTS = 3
 LEAST_SHARE = {"planted": 1.0, "fuzzed": 0.9, "mechanical": 0.9}
-COVERAGE = "-fsanitize-coverage=inline-8bit-counters,pc-table"
+FLAGS = {
+    "planted": [],
+    "fuzzed": ["-fsanitize-coverage=inline-8bit-counters,pc-table"],
+    # Stands in for the sanitized suite, at a fraction of its compile time.
+    "mechanical": ["-fsanitize=bounds", "-fsanitize-undefined-trap-on-error"],
+}
 
 
 def tests_for(mutant: Mutant, build: Path, with_library_tests: bool) -> list[tuple[list[str], Path]]:
@@ -98,7 +103,7 @@ def try_mutant(mutant: Mutant, builder: Builder, options: argparse.Namespace) ->
 def score(mutants: list[Mutant], wanted: int, options: argparse.Namespace) -> list[tuple[Mutant, bool]]:
     results: list[tuple[Mutant, bool]] = []
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
-        builder = Builder(options.build, Path(folder), options.compiler, [COVERAGE] if options.mode == "fuzzed" else [])
+        builder = Builder(options.build, Path(folder), options.compiler, FLAGS[options.mode])
         builder.prepare(pool.map)
         baseline = pool.submit(try_mutant, Mutant("", "no change, which must survive", ()), builder, options)
         while mutants and len(results) < wanted:

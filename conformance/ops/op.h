@@ -52,6 +52,8 @@ typedef struct op {
 
     /* Sets the operator's keys, and dtype and data, to random values. */
     void (*draw)(dice *d, json_t *json);
+    /* Sets them for a grid of about 65536 blocks. For the emulator's sake, nearly all may be made idle. */
+    void (*draw_large_grid)(dice *d, bool mostly_idle, json_t *json);
     /* Sets the replay_keys of another call like this one. */
     void (*draw_lengths)(dice *d, const spec *like, json_t *json);
     void (*note_features)(const call *c, feature_sink *sink);

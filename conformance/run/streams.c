@@ -25,8 +25,11 @@ static bool enqueue_behind_gates(trial *t, int mode, bool *held) {
         gpu->add_gate(SECOND_SIDE);
     for (int pass = 0; pass < PASSES; pass++)
         upload(t, pass, streams[pass]);
+    if (mode == STREAM_BUSY && !trial_wait(t, FIRST_SIDE))
+        return false;
     if (!gpu->gates_are_closed())
-        return conclude(t->session->result, VERDICT_SKIPPED, "", "launches block here, as under a debugger");
+        return conclude(t->session->result, VERDICT_SKIPPED, "",
+                        "streams wait for each other here, as under compute-sanitizer");
     for (int pass = 0; pass < PASSES; pass++)
         trial_execute(t, pass, streams[pass]);
     for (int pass = 0; pass < PASSES; pass++)

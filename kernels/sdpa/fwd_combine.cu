@@ -33,14 +33,14 @@ KILN_DEVICE void combine_row(const sdpa_params &params, int64_t index) {
     for (int at = 0; at < end; at += pitch)
         top = maximum(top, tops[at]);
     for (int at = 0; at < end; at += pitch)
-        total = multiply_add(totals[at], fast_exp2(tops[at] - top), total);
+        total = multiply_add(totals[at], gradual_exp2(tops[at] - top), total);
     const Normalizer normalizer = Normalizer::of(params, head, top, total);
 
     T *out = row_of<T>(params, sequence, SDPA_OUT, row, head);
     for (int column = lane_index(); column < params.d_v; column += WARP) {
         float sum = 0;
         for (int at = 0; at < end; at += pitch)
-            sum = multiply_add(sums[at + column], fast_exp2(tops[at] - top), sum);
+            sum = multiply_add(sums[at + column], gradual_exp2(tops[at] - top), sum);
         out[column * params.tensors[SDPA_OUT].dim].bits =
             static_cast<uint16_t>(pack_pair<T>(sum * normalizer.factor, 0));
     }

@@ -15,6 +15,12 @@ KILN_DEVICE float accurate_tanh(float x) {
     return square < 1.0F / 64 ? series : quotient;
 }
 
+// fast_exp2 flushes subnormals. A factor for sums must not: they hold weights of up to 2^LAG, so the product is normal.
+KILN_DEVICE float gradual_exp2(float x) {
+    const float root = fast_exp2(x / 2);
+    return root * root;
+}
+
 // Returns the positive factor that makes logits of the scores. Usually that is all it takes, and the factor is folded
 // into the exponential's argument.
 template <int Count>
@@ -78,7 +84,7 @@ struct Softmax {
         KILN_UNROLL
         for (int half = 0; half < 2; half++) {
             const float raised = maximum(quad_max(maximum(largest[2 * half], largest[2 * half + 1])) * unit, top[half]);
-            rescale.factor[half] = fast_exp2(top[half] - raised);
+            rescale.factor[half] = gradual_exp2(top[half] - raised);
             total[half] *= rescale.factor[half];
             top[half] = raised;
         }
@@ -107,7 +113,7 @@ struct Normalizer {
     KILN_DEVICE static Normalizer of(const sdpa_params &params, int head, float top, float total) {
         const float sink = params.sink ? params.sink[head] : -INFINITY;
         const float raised = maximum(top, sink * LOG2_E);
-        const float lowering = fast_exp2(top - raised);
+        const float lowering = gradual_exp2(top - raised);
         if (total * lowering == 0)
             return {0, sink};
         const float whole = multiply_add(total, lowering, fast_exp2(sink * LOG2_E - raised));

@@ -39,10 +39,13 @@ bool add_warp(int id, int threads) {
     NamedBarrier &barrier = block.named_barriers[id];
     if (barrier.arrived > 0 && barrier.expected != threads)
         illegal("expects %d threads at barrier %d, where others expect %d", threads, id, barrier.expected);
-    barrier = {barrier.arrived + WARP, threads};
+    const uint32_t own_bit = 1U << position.thread / WARP;
+    if (barrier.warps & own_bit)
+        illegal("its warp arrives at barrier %d again before the barrier has completed", id);
+    barrier = {barrier.arrived + WARP, threads, barrier.warps | own_bit};
     if (barrier.arrived < threads)
         return true;
-    barrier.arrived = 0;
+    barrier = {};
     wake(&barrier);
     return false;
 }

@@ -80,6 +80,7 @@ struct Warp {
 
 struct NamedBarrier {
     int arrived, expected;
+    uint32_t warps;
 };
 
 struct Block {

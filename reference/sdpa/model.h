@@ -87,10 +87,10 @@ HOST_AND_DEVICE sdpa_term sdpa_term_of(const sdpa_model *m, const sdpa_query *qu
     const double shift = fabs(weight) * query->growth, most = fabs(weight) + shift + drift;
     const double size = fabs(factor), either = larger(size, 1), underflow = m->underflow * either;
     sdpa_term term = {weight * factor, shift * size, (drift + (p > 0 ? flushed : 0)) * size};
-    if (most * size <= underflow)
-        term.drift += most * size;
-    else
-        term.scatter += larger(m->roundoff * most * size, underflow);
+    term.scatter += m->roundoff * most * size;
+    /* Subnormals are so far apart that many weights round the same way, so that error need not cancel. */
+    if (m->roundoff * most * size < underflow)
+        term.drift += smaller(most * size, underflow);
     if (!(most * either <= m->largest))
         term.drift = INFINITY;
     return term;

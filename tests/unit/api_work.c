@@ -28,6 +28,12 @@ static void the_router_knows_the_benchmarked_shapes(void **state) {
     assert_string_equal(route(1, 128, 1, 8192, true), "portable_decode");
 }
 
+static void a_quarter_of_a_tile_is_enough_for_hopper(void **state) {
+    (void)state;
+    assert_string_equal(route(4, 128, 16, 1024, false), "portable_decode");
+    assert_string_equal(route(4, 128, 32, 1024, false), "hopper_square");
+}
+
 static void hidden_tiles_cost_nothing(void **state) {
     (void)state;
     const int64_t tile = INT64_C(128) * 128 * (64 + 64), tile_bytes = INT64_C(128) * 64 * 2;
@@ -111,6 +117,21 @@ static void the_longest_sequences_go_first(void **state) {
     }
 }
 
+static void a_section_fits_two_fifths_of_the_l2_cache(void **state) {
+    (void)state;
+    const int64_t fitting_rows = (INT64_C(50) << 20) * 2 / 5 / (2 * 128 * 2);
+    const int64_t keys[] = {fitting_rows / 6, fitting_rows / 6 + 1, fitting_rows / 3, fitting_rows / 3 + 1},
+                  heads[] = {6, 3, 3, 2};
+    for (int i = 0; i < 4; i++) {
+        attention_call c = valid_call(false, 6, 6, 128, 1, keys[i]);
+        c.desc.window_left = 0;
+        c.options.candidate = "hopper_square";
+        run(&c);
+        assert_int_equal(((const sdpa_slot *)(memory[0] + sizeof(sdpa_totals) + sizeof(sdpa_sequence)))->section,
+                         heads[i]);
+    }
+}
+
 static size_t workspace(bool backward, int64_t batch, int64_t tokens) {
     const attention_call c = valid_call(backward, 16, 16, 128, 0, 0);
     kiln_plan *plan = NULL;
@@ -132,6 +153,8 @@ static void workspace_grows_linearly(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_router_knows_the_benchmarked_shapes),
+                                       cmocka_unit_test(a_quarter_of_a_tile_is_enough_for_hopper),
+                                       cmocka_unit_test(a_section_fits_two_fifths_of_the_l2_cache),
                                        cmocka_unit_test(hidden_tiles_cost_nothing),
                                        cmocka_unit_test(the_backward_takes_a_known_number_of_products),
                                        cmocka_unit_test(steady_logits_rescale_once),

@@ -112,6 +112,10 @@ void illegal_instructions(void ** /*state*/) {
     expect_fault(EMU_ILLEGAL, "ldmatrix reads shared byte 0, which was never written", read_matrices);
     expect_fault(EMU_ILLEGAL, "not aligned to 16 bytes", [](Shared &s) { copy_async(s.tile.bytes, global + 1, true); });
     expect_fault(EMU_ILLEGAL, "reaches outside", [](Shared &s) { copy_async(&s + 1, global, true); });
+    expect_fault(EMU_ILLEGAL, "arrives at barrier 1 again", [](Shared &) {
+        for (int i = 0; i < 2; i++)
+            named_barrier_arrive(1, 2 * WARPGROUP);
+    });
     expect_fault(EMU_ILLEGAL, "holds no mbarrier", [](Shared &s) { mbarrier_arrive(s.barrier); });
     expect_fault(EMU_ILLEGAL, "no wgmma.fence", [](Shared &) {
         float product[8];

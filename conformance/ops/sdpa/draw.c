@@ -131,3 +131,17 @@ void sdpa_draw(dice *d, json_t *json) {
     if (chance(d, backward ? 50 : 8))
         json_object_set_new(json, backward ? "deterministic" : "with_lse", json_boolean(backward));
 }
+
+void sdpa_draw_large_grid(dice *d, bool mostly_idle, json_t *json) {
+    enum { GRID_Y_LIMIT = 65535, IDLE_HEADS = 64 };
+    const int64_t size = GRID_Y_LIMIT + roll(d, 0, 2), length = roll(d, 1, 2);
+    const bool many_heads = chance(d, 50);
+    const int64_t heads = mostly_idle ? IDLE_HEADS : many_heads ? size : 1, batch = divide_up(size, heads);
+    json_set_integer(json, "heads_q", heads);
+    json_set_integer(json, "d_qk", 8);
+    json_object_set_new(json, "seq_q",
+                        json_pack("[{s:I,s:I},I]", "repeat", (json_int_t)batch - 1, "value",
+                                  (json_int_t)(mostly_idle ? 0 : length), (json_int_t)length));
+    json_set_integer(json, "spare_q", mostly_idle ? batch : 0);
+    draw_softmax(d, json);
+}

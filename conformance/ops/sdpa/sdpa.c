@@ -149,7 +149,8 @@ static const char *const BACKWARD_CANDIDATES[] = {"hopper_passes", "portable_pas
     .keys = SDPA_KEYS, .keys_size = sizeof(sdpa_keys), .replay_keys = REPLAY_KEYS, .read = sdpa_read,                  \
     .share_room = sdpa_share_room, .describe = sdpa_describe, .find_obstacle = find_obstacle,                          \
     .is_promised = sdpa_is_promised, .measure = measure, .shape_inputs = shape_inputs, .expect = expect,               \
-    .draw = sdpa_draw, .draw_lengths = sdpa_draw_lengths, .note_features = sdpa_note_features
+    .draw = sdpa_draw, .draw_large_grid = sdpa_draw_large_grid, .draw_lengths = sdpa_draw_lengths,                     \
+    .note_features = sdpa_note_features
 
 const op SDPA_FWD = {"sdpa_fwd", .candidates = FORWARD_CANDIDATES, SHARED_FIELDS};
 const op SDPA_BWD = {"sdpa_bwd", .candidates = BACKWARD_CANDIDATES, .derive_inputs = derive_inputs, SHARED_FIELDS};

@@ -45,6 +45,7 @@ bool sdpa_is_promised(const call *c, int engine);
 
 /* draw.c */
 void sdpa_draw(dice *d, json_t *json);
+void sdpa_draw_large_grid(dice *d, bool mostly_idle, json_t *json);
 void sdpa_draw_lengths(dice *d, const spec *like, json_t *json);
 
 /* features.c */
