@@ -1,5 +1,6 @@
 // cp.async and TMA. A copy spoils its destination when it is issued, and delivers only once nothing else can go on.
 #include <algorithm>
+#include <set>
 
 #include "emulator/machine.hpp"
 
@@ -16,6 +17,7 @@ struct BoxCopy {
 };
 
 std::vector<BoxCopy> in_flight;
+std::set<std::array<int, 4>> prefetched;
 
 kiln_tensor_map_desc desc_of(const kiln_tensor_map &map) {
     require_hopper("cp.async.bulk.tensor");
@@ -90,14 +92,20 @@ void tma_load(void *shared, const kiln_tensor_map &map, int c0, int c1, int c2, 
         illegal("TMA is issued with no fence.proxy.async since an mbarrier.init");
     fill_words(shared, box_bytes(desc), IN_FLIGHT);
     machine.counts.bytes_copied += box_bytes(desc);
+    machine.counts.bytes_prefetched += prefetched.erase({c0, c1, c2, c3}) ? box_bytes(desc) : 0;
     in_flight.push_back({offset, desc, {c0, c1, c2, c3}, &barrier});
 }
 
-void tma_prefetch(const kiln_tensor_map &map, int /*c0*/, int /*c1*/, int /*c2*/, int /*c3*/) {
-    machine.counts.bytes_prefetched += box_bytes(desc_of(map));
+void tma_prefetch(const kiln_tensor_map &map, int c0, int c1, int c2, int c3) {
+    desc_of(map);
+    prefetched.insert({c0, c1, c2, c3});
 }
 
-void reset_copies() { in_flight.clear(); }
+void reset_copies() {
+    in_flight.clear();
+    prefetched.clear();
+}
+
 bool has_copies_in_flight() { return !in_flight.empty(); }
 
 bool complete_one_copy() {

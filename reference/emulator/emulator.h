@@ -48,7 +48,8 @@ KILN_API const char *emu_fault_message(void);
 typedef struct emu_counts {
     int64_t launches, largest_grid;
     int64_t multiply_adds, shuffles;
-    int64_t bytes_copied, bytes_prefetched; /* By cp.async and TMA, zeros included. */
+    int64_t bytes_copied;     /* By cp.async and TMA, zeros included. */
+    int64_t bytes_prefetched; /* Of those, in boxes that their block had prefetched. */
 } emu_counts;
 
 KILN_API emu_counts emu_count(void);

@@ -9,6 +9,7 @@
 
 #define FP32_ROUNDOFF 0x1p-24
 #define FP32_FLUSH 0x1p-126
+#define FP32_OVERFLOW 0x1p127
 
 /* out and dq have a row for each query and sum over keys; dk and dv the reverse. */
 typedef enum sdpa_result { SDPA_RESULT_OUT, SDPA_RESULT_DQ, SDPA_RESULT_DK, SDPA_RESULT_DV } sdpa_result;
@@ -91,7 +92,7 @@ HOST_AND_DEVICE sdpa_term sdpa_term_of(const sdpa_model *m, const sdpa_query *qu
     /* Subnormals are so far apart that many weights round the same way, so that error need not cancel. */
     if (m->roundoff * most * size < underflow)
         term.drift += smaller(most * size, underflow);
-    if (!(most * either <= m->largest))
+    if (!(most * either <= m->largest && p * (1 + query->growth) < FP32_OVERFLOW))
         term.drift = INFINITY;
     return term;
 }

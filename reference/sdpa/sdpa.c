@@ -25,10 +25,14 @@ static void bound_row(const sdpa_sum *sum, int64_t row, int64_t at, expectation 
     /* One rounding of the result, and one for a kernel that divides by the sum of its rounded weights. */
     const double rounding = 2 * m->roundoff;
     const double floor = errors.magnitude + errors.drift > 0 ? m->underflow + FP32_FLUSH * (double)terms : 0;
+    /* BF16 weights can be large enough to overflow the FP32 sum, which a kernel may scale only at its end. */
+    const double late_scale = sdpa_needs_dscores(m) && m->scale != 0 ? smaller(fabs(m->scale), 1) : 1;
+    const double reach = (errors.magnitude * (1 + rounding + errors.growth) + errors.drift) / late_scale;
+    const double overflow = reach < FP32_OVERFLOW ? 0 : INFINITY;
     for (int64_t i = 0; i < sum->width; i++) {
         expected.value[at * sum->width + i] = terms ? value[i] : 0;
         expected.bound[at * sum->width + i] =
-            terms ? (float)(worst[i] + rounding * (fabs(value[i]) + worst[i]) + floor) : 0;
+            terms ? (float)(worst[i] + rounding * (fabs(value[i]) + worst[i]) + floor + overflow) : 0;
     }
     /* Tensor cores truncate the running sum once for every 16 terms, always toward zero. */
     const double truncation = ((double)terms / 8 + 8) * FP32_ROUNDOFF * errors.magnitude;

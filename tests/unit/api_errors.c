@@ -101,6 +101,7 @@ static void arguments(void **state) {
         INVALID(c.args.keys.tokens = -1, "-1 key tokens");
         INVALID(c.args.batch = 3, "must make 3 equal sequences");
         INVALID(c.args.keys.tokens = KILN_SDPA_MAX_LENGTH + 1, "of at most 1000000000");
+        INVALID(c.args.keys.tokens = KILN_SDPA_MAX_LENGTH, "args.k.buffer holds");
         INVALID(c.args.keys.cu_seqlens = c.args.keys.lengths = buffer_at(10), "args.keys has both");
         INVALID((c.args.queries.cu_seqlens = (kiln_buffer){memory[10], 7}),
                 "args.queries.cu_seqlens holds 7 bytes and needs 8");

@@ -32,6 +32,7 @@ static void a_quarter_of_a_tile_is_enough_for_hopper(void **state) {
     (void)state;
     assert_string_equal(route(4, 128, 16, 1024, false), "portable_decode");
     assert_string_equal(route(4, 128, 32, 1024, false), "hopper_square");
+    assert_string_equal(route(1, 128, 32, 1024, false), "hopper_square");
 }
 
 static void hidden_tiles_cost_nothing(void **state) {
