@@ -11,10 +11,16 @@ def test_a_campaign_is_clean_and_its_corpus_replays(kiln):
     assert (result.status, summary["failed"]) == (0, 0)
     assert summary["passed"] >= 200
     assert summary["share_with_power"] > 0.7
-    assert all(summary["traits"].values())
     assert len(list((kiln.folder / "corpus").iterdir())) > 50
     assert kiln.run("corpus").status == 0
     assert not (kiln.folder / "findings").exists()
+
+
+def test_a_campaign_reaches_the_hopper_corner_cases(kiln):
+    arguments = ("--op", "sdpa_fwd", "--engine", "hopper", "--no-sanitize", "--cases", 800, "--seed", 1)
+    result = kiln("fuzz", "--json", "--target", "emu", *arguments)
+    assert result.status == 0
+    assert all(result.only["campaign"]["traits"].values())
 
 
 def test_findings_are_shrunk_and_grouped(kiln):
