@@ -17,7 +17,7 @@ static bool blame_synchronisation(const trial *t, const char *detail) {
 }
 
 /* Behind a gate, inputs arrive only after work on any other stream is over, and they overwrite what it wrote. */
-static bool enqueue_behind_gates(trial *t, int mode, bool *held) {
+static bool enqueue_behind_gates(trial *t, int mode) {
     const device *gpu = device_of(t);
     const int streams[PASSES] = {FIRST_SIDE, mode == STREAM_PAIR ? SECOND_SIDE : FIRST_SIDE};
     gpu->add_gate(mode == STREAM_BUSY ? DEFAULT_STREAM : FIRST_SIDE);
@@ -36,8 +36,7 @@ static bool enqueue_behind_gates(trial *t, int mode, bool *held) {
         download(t, pass, streams[pass]);
     if (!trial_wait(t, mode == STREAM_BUSY ? FIRST_SIDE : DEFAULT_STREAM))
         return false;
-    *held = gpu->gates_are_closed();
-    return true;
+    return gpu->gates_are_closed() || blame_synchronisation(t, "it waited for a stream that was held back");
 }
 
 bool perform_on_streams(trial *t, int mode) {
@@ -50,19 +49,11 @@ bool perform_on_streams(trial *t, int mode) {
         }
         return trial_wait(t, -1);
     }
-    /* A first execution may wait while the driver or a debugger loads a kernel, so only a second is blamed. */
-    for (int attempt = 0; attempt < 2; attempt++) {
-        bool held = false;
-        const bool enqueued = enqueue_behind_gates(t, mode, &held);
-        device_of(t)->open_gates();
-        if (!enqueued)
-            device_of(t)->wait(-1);
-        if (!enqueued || !trial_wait(t, -1))
-            return false;
-        if (held)
-            return true;
-    }
-    return blame_synchronisation(t, "it waited for a stream that was held back");
+    const bool enqueued = enqueue_behind_gates(t, mode);
+    device_of(t)->open_gates();
+    if (!enqueued)
+        device_of(t)->wait(-1);
+    return enqueued && trial_wait(t, -1);
 }
 
 bool capture_graphs(trial *t, void *graphs[PASSES]) {
