@@ -12,12 +12,19 @@ KILN_DEVICE void store_matrices(void *row, const uint32_t (&m)[4]) {
                  : "memory");
 }
 
-// d (64xN) += a (64x16, in registers) times the transpose of b (Nx16, in shared memory), both FP16.
 // clang-format off
-#define KILN_DEFINE_WGMMA_BY_TRANSPOSE(N, i0, i1, i2, i3, i4)                                                          \
+#define KILN_WGMMA_BY_TRANSPOSE(type, constraint, accumulate, N, i0, i1, i2, i3, i4)                                   \
+    asm volatile(KILN_WGMMA(N, type) "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", " #accumulate ", 1, 1, 0;"   \
+                 : KILN_VALUES_##N(constraint) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(wgmma_descriptor(b)))
+
+// d (64xN) = [d +] a (64x16, in registers) times the transpose of b (Nx16, in shared memory).
+#define KILN_DEFINE_WGMMA_BY_TRANSPOSE(N, ...)                                                                         \
+    template <class T, bool Accumulate>                                                                                \
     KILN_DEVICE void wgmma_registers_by_transpose(float (&d)[N / 2], const uint32_t *a, WgmmaOperand b) {              \
-        asm volatile(KILN_WGMMA(N, "f16") "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, 0;"            \
-                     : KILN_VALUES_##N("+f") : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(wgmma_descriptor(b)));  \
+        if constexpr (T::dtype == KILN_F16 && Accumulate) KILN_WGMMA_BY_TRANSPOSE("f16", "+f", 1, N, __VA_ARGS__);     \
+        else if constexpr (T::dtype == KILN_F16) KILN_WGMMA_BY_TRANSPOSE("f16", "=f", 0, N, __VA_ARGS__);              \
+        else if constexpr (Accumulate) KILN_WGMMA_BY_TRANSPOSE("bf16", "+f", 1, N, __VA_ARGS__);                       \
+        else KILN_WGMMA_BY_TRANSPOSE("bf16", "=f", 0, N, __VA_ARGS__);                                                 \
     }
 
 KILN_DEFINE_WGMMA_BY_TRANSPOSE(16, 8, 9, 10, 11, 12)

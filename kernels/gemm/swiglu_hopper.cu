@@ -94,7 +94,8 @@ struct Consumer {
             const WgmmaOperand right = advanced(tokens, step / 4 * shared.slots[0].PANEL_BYTES + step % 4 * 32);
             KILN_UNROLL
             for (int run = 0; run < RUNS; run++)
-                wgmma_registers_by_transpose(sums[run], weights[step / 2 % (2 * BATCH)][run][step % 2], right);
+                wgmma_registers_by_transpose<F16, true>(sums[run], weights[step / 2 % (2 * BATCH)][run][step % 2],
+                                                        right);
         }
         wgmma_commit();
     }

@@ -1,45 +1,56 @@
 // What the consumers of 8-bit attention's Hopper kernels share, and the kernel around them.
 #pragma once
 
+#include "device/staging.cuh"
 #include "device/wgmma_fp8.cuh"
 #include "sdpa/fp8_pipeline.cuh"
 
 namespace kiln {
 
-// A consumer's own codes, as the left operand of its scores. The forward has the registers to hold them, which spares
-// shared memory their traffic in every step.
-template <bool InRegisters>
-struct OwnCodes {
-    WgmmaOperand first;
+// A consumer's own rows, as the left operand of its scores: codes, or BF16 under block scales.
+template <class S>
+struct OwnRows {
+    // One product takes 32 bytes of each row.
+    static constexpr int DEPTH = S::MX ? FP8_WIDTH : FP8_WIDTH / 2, PRODUCTS = DEPTH / 16;
+    static constexpr int HELD = S::HELD_COLUMNS * PRODUCTS / FP8_WIDTH;
 
-    KILN_DEVICE void take(const CodeTile<64> &tile) { first = wgmma_operand(tile.bytes, 16); }
-    KILN_DEVICE WgmmaOperand from(int column) const { return advanced(first, column); }
-};
+    uint32_t held[HELD > 0 ? HELD : 1][4];
+    WgmmaOperand shared;
 
-template <>
-struct OwnCodes<true> {
-    uint32_t words[FP8_WIDTH / 32][4];
-
-    KILN_DEVICE void take(const CodeTile<64> &tile) {
+    KILN_DEVICE void take(const Tile<64, DEPTH> &tile) {
         const int row = thread_index() / WARP % 4 * 16 + (lane_index() & 15);
+        shared = wgmma_operand(tile.bytes, 16);
         KILN_UNROLL
-        for (int k = 0; k < FP8_WIDTH / 32; k++)
-            load_matrices<false>(words[k], tile.bytes + tile.offset_of(row, 2 * k + (lane_index() >> 4)));
+        for (int k = 0; k < HELD; k++)
+            load_matrices<false>(held[k], tile.bytes + tile.offset_of(row, 2 * k + (lane_index() >> 4)));
     }
-    KILN_DEVICE const uint32_t *from(int column) const { return words[column / 32]; }
-};
 
-// Issues product = a times the transpose of b.
-template <kiln_dtype Format, class Left, int Rows>
-KILN_DEVICE void issue_codes_by_transpose(float (&product)[Rows / 2], const Left &a, const CodeTile<Rows> &b) {
-    const WgmmaOperand right = wgmma_operand(b.bytes, 16);
-    wgmma_fence();
-    wgmma_fp8<Format, false>(product, a.from(0), right);
-    KILN_UNROLL
-    for (int column = 32; column < FP8_WIDTH; column += 32)
-        wgmma_fp8<Format, true>(product, a.from(column), advanced(right, column));
-    wgmma_commit();
-}
+    KILN_DEVICE void issue_scores(float (&scores)[S::STEP / 2], const Tile<S::STEP, DEPTH> &streamed) const {
+        const WgmmaOperand right = wgmma_operand(streamed.bytes, 16);
+        wgmma_fence();
+        multiply<false>(scores, 0, right);
+        KILN_UNROLL
+        for (int k = 1; k < PRODUCTS; k++)
+            multiply<true>(scores, k, advanced(right, streamed.offset_of(0, 2 * k)));
+        wgmma_commit();
+    }
+
+private:
+    template <bool Accumulate>
+    KILN_DEVICE void multiply(float (&scores)[S::STEP / 2], int k, WgmmaOperand right) const {
+        const WgmmaOperand left = advanced(shared, Tile<64, DEPTH>::offset_of(0, 2 * k));
+        if constexpr (S::MX) {
+            if (k < HELD)
+                wgmma_registers_by_transpose<BF16, Accumulate>(scores, held[k], right);
+            else
+                wgmma_shared<BF16, Accumulate>(scores, left, right);
+        } else if constexpr (HELD > 0) {
+            wgmma_fp8<S::FORMAT, Accumulate>(scores, held[k], right);
+        } else {
+            wgmma_fp8<S::FORMAT, Accumulate>(scores, left, right);
+        }
+    }
+};
 
 template <class S>
 struct Fp8Consumer {
@@ -48,14 +59,14 @@ struct Fp8Consumer {
     const sdpa_fp8_params &params;
     Fp8Pipeline<S> &pipeline;
     const int consumer, warp_row;
-    OwnCodes<!S::BACKWARD> own_codes;
+    OwnRows<S> own_rows;
     Cursor<1> own_at;
     Cursor<S::RAW_STAGES> raw_at;
     Cursor<S::EARLY_STAGES> early_at;
     Cursor<S::LATE_STAGES> late_at;
 
     KILN_DEVICE Fp8Consumer(const sdpa_fp8_params &given, Fp8Pipeline<S> &shared, int warp)
-        : params(given), pipeline(shared), consumer(warp / 4), warp_row(16 * warp), own_codes() {}
+        : params(given), pipeline(shared), consumer(warp / 4), warp_row(16 * warp), own_rows() {}
 
     KILN_DEVICE void load_own(const Fp8Work &work) {
         if constexpr (Fp8Pipeline<S>::OWN_WIDE_TILES > 0) {
@@ -70,9 +81,11 @@ struct Fp8Consumer {
             fence_async_proxy();
             named_barrier_sync(FIRST_OWN_BARRIER + consumer, WARPGROUP);
         }
-        if constexpr (!S::MX) {
+        if constexpr (S::MX) {
+            own_rows.take(pipeline.own_wide(consumer)[0]);
+        } else {
             pipeline.own_ring.wait(own_at);
-            own_codes.take(pipeline.own[consumer][0]);
+            own_rows.take(pipeline.own[consumer][0]);
         }
     }
 
@@ -86,10 +99,10 @@ struct Fp8Consumer {
     KILN_DEVICE void issue_scores(float (&scores)[S::STEP / 2]) {
         if constexpr (S::MX) {
             pipeline.early_ring.wait(early_at);
-            issue_by_transpose<BF16>(scores, pipeline.own_wide(consumer)[0], pipeline.early(early_at.stage)[0]);
+            own_rows.issue_scores(scores, pipeline.early(early_at.stage)[0]);
         } else {
             pipeline.raw_ring.wait(raw_at);
-            issue_codes_by_transpose<S::FORMAT>(scores, own_codes, pipeline.raw[raw_at.stage][0]);
+            own_rows.issue_scores(scores, pipeline.raw[raw_at.stage][0]);
         }
     }
 
@@ -120,7 +133,10 @@ sdpa_fp8_hopper(KILN_ARGS(sdpa_fp8_params) params) {
     admit_next_kernel();
     const int warp = warp_uniform(thread_index() / WARP);
     if (warp < 4) {
-        become_producer<S::CONSUMERS>();
+        if constexpr (S::WIDENERS == 4)
+            release_registers<512 - S::WIDENER_REGISTERS - S::CONSUMERS * S::CONSUMER_REGISTERS>();
+        else
+            become_producer<S::CONSUMERS>();
         if (warp == 0 && lane_index() == 0)
             pipeline.schedule(params);
         else if (warp == 1)
@@ -134,11 +150,11 @@ sdpa_fp8_hopper(KILN_ARGS(sdpa_fp8_params) params) {
             pipeline.widen(params, warp - 2);
         }
     } else if (warp < S::FIRST_CONSUMER_WARP) {
-        release_registers<56>();
+        release_registers<S::WIDENER_REGISTERS>();
         pipeline.widen(params, warp - 4);
     } else {
         if constexpr (S::WIDENERS == 4)
-            acquire_registers<208>();
+            acquire_registers<S::CONSUMER_REGISTERS>();
         else
             become_consumer<S::CONSUMERS>();
         Consumer(params, pipeline, warp - S::FIRST_CONSUMER_WARP).run();

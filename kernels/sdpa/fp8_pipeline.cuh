@@ -32,6 +32,16 @@ struct Fp8Shape : Roles<R, FP8_WIDTH, FP8_WIDTH> {
     static constexpr int RAW_STAGES = RawStages, EARLY_STAGES = EarlyStages, LATE_STAGES = LateStages;
     static constexpr int WORK_STAGES = 2, STATS_STAGES = R == Result::DK_AND_DV ? RawStages + LateStages : 1;
 
+    // Shared memory's bandwidth limits these kernels, so a consumer holds as many of its own columns as registers
+    // allow.
+    static constexpr int HELD_COLUMNS = !MX               ? (BACKWARD ? 0 : FP8_WIDTH)
+                                        : R == Result::DQ ? FP8_WIDTH
+                                        : BACKWARD        ? 64
+                                                          : 0;
+    static constexpr int CONSUMER_REGISTERS = R == Result::DK_AND_DV ? 216 : 208, WIDENER_REGISTERS = 56; // With four.
+    // Where steps are short, half of the wideners fill each ring, which halves their fences.
+    static constexpr int FILLERS = MX && R == Result::DK_AND_DV ? WIDENERS / 2 : WIDENERS;
+
     // A raw stage holds the streamed first and second, and then their twins.
     static constexpr int LATE_TILES = R == Result::DK_AND_DV ? 2 : 1, EARLY_TILES = MX ? 1 + BACKWARD : R == Result::DQ;
     static constexpr int RAW_TILES = MX ? EARLY_TILES + LATE_TILES : 2;
@@ -73,8 +83,8 @@ struct Fp8Pipeline {
             own_ring.init(CONSUMER_WARPS);
             stats_ring.init(CONSUMER_WARPS);
             init(raw_ring, S::MX ? 1 + WARP : 1, S::WIDENERS + (S::MX ? 0 : CONSUMER_WARPS));
-            init(early_ring, S::WIDENERS, CONSUMER_WARPS);
-            init(late_ring, S::WIDENERS, CONSUMER_WARPS);
+            init(early_ring, S::FILLERS, CONSUMER_WARPS);
+            init(late_ring, S::FILLERS, CONSUMER_WARPS);
             mbarrier_init(claim, 1);
             fence_async_proxy();
         }
@@ -150,16 +160,18 @@ struct Fp8Pipeline {
         Cursor<S::EARLY_STAGES> early_at;
         Cursor<S::LATE_STAGES> late_at;
         for_each_item([&](const Fp8Work &work) {
+            const int first_column = warp_uniform(work.first_column), steps = warp_uniform(work.steps);
             for (int head = 0; head < (S::OWNS_KEYS ? params.call.group : 1); head++) {
                 KILN_KEEP_ROLLED
-                for (int step = 0; step < work.steps; step++, at.advance(), early_at.advance(), late_at.advance()) {
-                    const Source source = {params.dtype, at.stage, work.first_column + step * S::STEP, warp};
+                for (int step = 0; step < steps; step++, at.advance(), early_at.advance(), late_at.advance()) {
+                    const Source source = {at.stage, first_column + step * S::STEP, warp};
                     raw_ring.wait(at);
-                    if constexpr (S::EARLY_TILES > 0)
-                        fill<Blocks::ALONG_COLUMNS, S::FIRST_EARLY_SOURCE, S::EARLY_TILES>(
-                            early(early_at.stage), early_ring.acquire(early_at), source);
-                    fill<Blocks::ALONG_TOKENS, S::FIRST_LATE_SOURCE, S::LATE_TILES>(late(late_at.stage),
-                                                                                    late_ring.acquire(late_at), source);
+                    if constexpr (!S::MX)
+                        widen_step<S::FORMAT>(source, early_at, late_at);
+                    else if (params.dtype == KILN_E4M3)
+                        widen_step<KILN_E4M3>(source, early_at, late_at);
+                    else
+                        widen_step<KILN_E5M2>(source, early_at, late_at);
                     raw_ring.release(at);
                 }
             }
@@ -168,7 +180,6 @@ struct Fp8Pipeline {
 
 private:
     struct Source {
-        kiln_dtype format;
         int stage, first_token, warp;
     };
 
@@ -218,22 +229,39 @@ private:
         copy_async_arrive(full);
     }
 
-    template <Blocks Along, int First, int Count>
-    KILN_DEVICE void fill(WideTile *tiles, Mbarrier &full, const Source &source) {
-        const auto *codes = raw[source.stage] + First;
-        if constexpr (!S::MX) {
+    template <kiln_dtype Format>
+    KILN_DEVICE void widen_step(const Source &source, Cursor<S::EARLY_STAGES> early_at,
+                                Cursor<S::LATE_STAGES> late_at) {
+        constexpr bool FILLS_BOTH = S::FILLERS == S::WIDENERS;
+        if constexpr (S::EARLY_TILES > 0) {
+            if (FILLS_BOTH || source.warp < S::FILLERS)
+                fill<Format, Blocks::ALONG_COLUMNS, S::FIRST_EARLY_SOURCE, S::EARLY_TILES>(
+                    early(early_at.stage), early_ring, early_at, source);
+        }
+        if (FILLS_BOTH || source.warp >= S::FILLERS)
+            fill<Format, Blocks::ALONG_TOKENS, S::FIRST_LATE_SOURCE, S::LATE_TILES>(late(late_at.stage), late_ring,
+                                                                                    late_at, source);
+    }
+
+    template <kiln_dtype Format, Blocks Along, int First, int Count, int Stages>
+    KILN_DEVICE void fill(WideTile *tiles, Ring<Stages> &ring, Cursor<Stages> at, const Source &source) {
+        if constexpr (S::MX) {
+            constexpr uint32_t SHARERS = S::FILLERS / Count;
+            const uint32_t tile = source.warp / SHARERS % Count;
+            const ScaledWidener<Format, Along, S::STEP, SHARERS> widener = {
+                raw[source.stage][First + tile], scales[source.stage][First + tile],
+                static_cast<uint32_t>(source.first_token) / S::STEP * S::STEP, source.warp % SHARERS};
+            const auto first_piece = widener.load(0);
+            ring.acquire(at);
+            widener.widen(tiles[tile], first_piece);
+        } else {
+            ring.acquire(at);
             KILN_UNROLL
             for (int i = 0; i < Count; i++)
-                widen_tile<S::FORMAT, S::WIDENERS>(tiles[i], codes[i], source.warp);
-        } else if (source.format == KILN_E4M3) {
-            widen_scaled_tiles<KILN_E4M3, Along, Count>(tiles, codes, scales[source.stage] + First, source.first_token,
-                                                        source.warp);
-        } else {
-            widen_scaled_tiles<KILN_E5M2, Along, Count>(tiles, codes, scales[source.stage] + First, source.first_token,
-                                                        source.warp);
+                widen_tile<Format, S::WIDENERS>(tiles[i], raw[source.stage][First + i], source.warp);
         }
         fence_async_proxy();
-        arrive_as_warp(full);
+        arrive_as_warp(ring.full[at.stage]);
     }
 };
 

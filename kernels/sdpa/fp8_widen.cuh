@@ -1,5 +1,5 @@
-// Widening a tile of codes that is already in shared memory. Each warp takes a share of the columns, eight rows at a
-// time, which leaves neither its loads nor its stores any bank conflict.
+// Widening a tile of codes that is already in shared memory. Lanes are placed so that no load or store has a bank
+// conflict.
 #pragma once
 
 #include "sdpa/fp8_codes.cuh"
@@ -41,101 +41,126 @@ struct alignas(16) ScaleTile {
     KILN_DEVICE static uint32_t offset_of(uint32_t position) { return position + position / QUARTER * GAP; }
 };
 
-// A lane's eight columns of four rows, in one block of tokens.
-template <kiln_dtype Format, Blocks Along>
-struct ScaledCodes {
-    static constexpr int ROWS = SDPA_MX_BLOCK / 8, SCALES = Along == Blocks::ALONG_TOKENS ? VECTOR : ROWS;
+// Widens a warp's share of a tile into BF16 under block scales. The share is cut into pieces, which give each lane four
+// vectors under as few scales as can be: one along the columns, and eight along the tokens.
+template <kiln_dtype Format, Blocks Along, int Rows, int Warps>
+struct ScaledWidener {
+    static constexpr bool BY_TOKENS = Along == Blocks::ALONG_TOKENS;
+    static constexpr int PIECES = Rows / 8 / Warps, PIECE_VECTORS = 4, BLOCK_PIECES = SDPA_MX_BLOCK / 8;
     // With its sign at bit 15 and its other bits from SHIFT up, a code is a BF16 value 2^REBIAS times too small.
     static constexpr uint32_t SHIFT = Format == KILN_E4M3 ? 4 : 5, REBIAS = Format == KILN_E4M3 ? 120 : 112;
-    static constexpr int EIGHT_ROWS = 8 * PANEL_ROW_BYTES;
     static constexpr uint32_t BOTH = 0x10001, KEPT = (0x8000 | 0x7F << SHIFT) * BOTH;
 
-    Words2 codes[ROWS];
-    uint32_t scales[SCALES];
+    struct Piece {
+        Words4 codes[2];
+        uint32_t scales[BY_TOKENS ? VECTOR : 1];
+    };
 
-    KILN_DEVICE uint32_t scale_at(int row, int column) const {
-        return scales[Along == Blocks::ALONG_TOKENS ? column : row];
-    }
+    const CodeTile<Rows> &codes;
+    const ScaleTile &scales;
+    const uint32_t first_token, part; // The tile starts at a multiple of its rows.
 
-    // Whether one factor can do both. It cannot for the scales that a quantizer gives to infinity and NaN.
-    KILN_DEVICE bool has_usual_scales() const {
-        uint32_t largest = 0;
+    // Loads stay a piece ahead of stores, since under the consumers' products shared memory is slow to answer.
+    KILN_DEVICE void widen(Tile<Rows, FP8_WIDTH> &wide, Piece next) const {
+        uint32_t factors[4], largest = 0;
         KILN_UNROLL
-        for (const uint32_t scale : scales)
-            largest = greater(largest, scale);
-        return largest + REBIAS <= E8M0_LARGEST;
+        for (int piece = 0; piece < PIECES; piece++) {
+            const Piece now = next;
+            if (piece + 1 < PIECES)
+                next = load(piece + 1);
+            if (has_own_scales(piece)) {
+                KILN_UNROLL
+                for (const uint32_t scale : now.scales)
+                    largest = greater(largest, scale);
+                KILN_UNROLL
+                for (int i = 0; i < 4; i++)
+                    factors[i] =
+                        (now.scales[BY_TOKENS * 2 * i] + (now.scales[BY_TOKENS * (2 * i + 1)] << 16) + REBIAS * BOTH)
+                        << 7;
+            }
+            KILN_UNROLL
+            for (int i = 0; i < PIECE_VECTORS; i++)
+                wide_at(wide, piece, i) = widen_quickly(now.codes[i / 2].words + i % 2 * 2, factors);
+        }
+        // One factor cannot both rebias and scale under the scales that a quantizer gives to infinity and NaN.
+        if (__builtin_expect(largest + REBIAS > E8M0_LARGEST, 0))
+            widen_slowly(wide);
     }
 
-    KILN_DEVICE Words4 widen_quickly(int row) const {
+    KILN_DEVICE Piece load(int piece) const {
+        Piece loaded = {};
+        if (has_own_scales(piece)) {
+            KILN_UNROLL
+            for (int i = 0; i < (BY_TOKENS ? VECTOR : 1); i++)
+                loaded.scales[i] = scale_at(piece, i);
+        }
+        KILN_UNROLL
+        for (int i = 0; i < PIECE_VECTORS; i++) {
+            if (BY_TOKENS)
+                reinterpret_cast<Words2 *>(loaded.codes)[i] = *reinterpret_cast<const Words2 *>(codes_at(piece, i));
+            else if (i % 2 == 0)
+                loaded.codes[i / 2] = *reinterpret_cast<const Words4 *>(codes_at(piece, i));
+        }
+        return loaded;
+    }
+
+private:
+    KILN_DEVICE static bool has_own_scales(int piece) { return !BY_TOKENS || piece % BLOCK_PIECES == 0; }
+
+    // A piece is eight whole rows: neighbours along the columns, and from all over a block along the tokens.
+    KILN_DEVICE static uint32_t first_row(uint32_t piece) {
+        return BY_TOKENS ? piece / BLOCK_PIECES * SDPA_MX_BLOCK + piece % BLOCK_PIECES * 2 : piece * 8;
+    }
+    KILN_DEVICE uint32_t lane_first_row() const {
+        return first_row(part * PIECES) + (BY_TOKENS ? lane_index() >> 4 : lane_index() & 7);
+    }
+    KILN_DEVICE static uint32_t lane_first_vector() { return BY_TOKENS ? lane_index() & 15 : (lane_index() >> 3) * 4; }
+
+    // The steps from a lane's first row and vector set bits that those lack, so one offset serves all its vectors.
+    template <class AnyTile>
+    KILN_DEVICE uint32_t offset_in(int piece, int i, uint32_t vectors_in_16_bytes) const {
+        const uint32_t rows = first_row(piece) + (BY_TOKENS ? 8 * i : 0), vectors = BY_TOKENS ? 0 : i;
+        const uint32_t first = AnyTile::offset_of(lane_first_row(), lane_first_vector() / vectors_in_16_bytes);
+        return (first ^ AnyTile::offset_of(rows % 8, vectors / vectors_in_16_bytes)) + rows / 8 * 8 * PANEL_ROW_BYTES;
+    }
+
+    KILN_DEVICE const unsigned char *codes_at(int piece, int i) const {
+        return codes.bytes + offset_in<CodeTile<Rows>>(piece, i, 2) + (BY_TOKENS ? lane_index() : i) % 2 * VECTOR;
+    }
+
+    KILN_DEVICE Words4 &wide_at(Tile<Rows, FP8_WIDTH> &wide, int piece, int i) const {
+        return *reinterpret_cast<Words4 *>(wide.bytes + offset_in<Tile<Rows, FP8_WIDTH>>(piece, i, 1));
+    }
+
+    // Of one column of a piece's vectors.
+    KILN_DEVICE uint32_t scale_at(int piece, int column) const {
+        const auto offset = [](uint32_t token, uint32_t at) {
+            return ScaleTile::offset_of(BY_TOKENS ? scale_position(at, token) : scale_position(token, at));
+        };
+        const uint32_t first = offset(first_token, 0) + offset(lane_first_row(), lane_first_vector() * VECTOR);
+        return (scales.bytes + first)[offset(first_row(piece), column)];
+    }
+
+    KILN_DEVICE static Words4 widen_quickly(const uint32_t *vector, const uint32_t (&factors)[4]) {
         Words4 wide;
         KILN_UNROLL
-        for (int i = 0; i < 4; i++) {
-            const uint32_t factors = (scale_at(row, 2 * i) + (scale_at(row, 2 * i + 1) << 16) + REBIAS * BOTH) << 7;
-            wide.words[i] = multiply_bf16_pairs(spread_bytes(codes[row].words[i / 2], i % 2) << SHIFT & KEPT, factors);
-        }
+        for (int i = 0; i < 4; i++)
+            wide.words[i] = multiply_bf16_pairs(spread_bytes(vector[i / 2], i % 2) << SHIFT & KEPT, factors[i]);
         return wide;
     }
 
-    KILN_DEVICE Words4 widen(int row) const {
-        float factors[VECTOR];
-        KILN_UNROLL
-        for (int i = 0; i < VECTOR; i++)
-            factors[i] = block_scale(scale_at(row, i));
-        return widen_vector<BF16>(Format, codes[row].words, factors);
-    }
-
-    // The tile starts at first_token, a multiple of its rows. Four warps share a row.
-    template <int Rows>
-    KILN_DEVICE void load(const CodeTile<Rows> &tile, const ScaleTile &scale_tile, int first_token, int block,
-                          int warp) {
-        // Neighbours along the unblocked axis are 16 bytes apart.
-        constexpr int NEXT_SCALE = Along == Blocks::ALONG_TOKENS ? 16 : ScaleTile::QUARTER + ScaleTile::GAP;
-        constexpr int NEXT_BLOCK = Along == Blocks::ALONG_TOKENS ? 1 : 4;
-        const int row = lane_index() & 7, vector = vector_of(warp);
-        const uint32_t first_scale = Along == Blocks::ALONG_TOKENS
-                                         ? ScaleTile::offset_of(scale_position(vector * VECTOR, 0))
-                                         : scale_position(row, vector * VECTOR);
-        const uint8_t *bytes = scale_tile.bytes + first_scale +
-                               (static_cast<uint32_t>(first_token) / SDPA_MX_BLOCK % 4 + block) * NEXT_BLOCK;
-        const unsigned char *from = tile.bytes + tile.offset_of(row, vector / 2) + vector % 2 * VECTOR;
-        KILN_UNROLL
-        for (int i = 0; i < SCALES; i++)
-            scales[i] = bytes[i * NEXT_SCALE];
-        KILN_UNROLL
-        for (int i = 0; i < ROWS; i++)
-            codes[i] = *reinterpret_cast<const Words2 *>(from + (block * ROWS + i) * EIGHT_ROWS);
-    }
-
-    template <int Rows>
-    KILN_DEVICE void store(Tile<Rows, FP8_WIDTH> &wide, int block, int warp) const {
-        unsigned char *to = wide.bytes + wide.offset_of(lane_index() & 7, vector_of(warp)) + block * ROWS * EIGHT_ROWS;
-        if (__builtin_expect(has_usual_scales(), 1)) {
-            KILN_UNROLL
-            for (int i = 0; i < ROWS; i++)
-                *reinterpret_cast<Words4 *>(to + i * EIGHT_ROWS) = widen_quickly(i);
-        } else {
-            KILN_UNROLL
-            for (int i = 0; i < ROWS; i++)
-                *reinterpret_cast<Words4 *>(to + i * EIGHT_ROWS) = widen(i);
-        }
-    }
-
-    KILN_DEVICE static int vector_of(int warp) { return 4 * warp + (lane_index() >> 3); }
-};
-
-// Into BF16 under block scales.
-template <kiln_dtype Format, Blocks Along, int Count, int Rows>
-KILN_DEVICE void widen_scaled_tiles(Tile<Rows, FP8_WIDTH> *wide, const CodeTile<Rows> *codes, const ScaleTile *scales,
-                                    int first_token, int warp) {
-    KILN_UNROLL
-    for (int tile = 0; tile < Count; tile++) {
+    KILN_DEVICE void widen_slowly(Tile<Rows, FP8_WIDTH> &wide) const {
         KILN_KEEP_ROLLED
-        for (int block = 0; block < Rows / SDPA_MX_BLOCK; block++) {
-            ScaledCodes<Format, Along> loaded;
-            loaded.load(codes[tile], scales[tile], first_token, block, warp);
-            loaded.store(wide[tile], block, warp);
+        for (uint32_t at = 0; at < PIECES * PIECE_VECTORS; at++) {
+            const int piece = at / PIECE_VECTORS, i = at % PIECE_VECTORS;
+            float factors[VECTOR];
+            KILN_UNROLL
+            for (int column = 0; column < VECTOR; column++)
+                factors[column] = block_scale(scale_at(piece, column));
+            const Words2 vector = *reinterpret_cast<const Words2 *>(codes_at(piece, i));
+            wide_at(wide, piece, i) = widen_vector<BF16>(Format, vector.words, factors);
         }
     }
-}
+};
 
 } // namespace kiln

@@ -36,7 +36,7 @@ stored_products(KILN_ARGS(ProbeArgs) args) {
     wgmma_fence();
     KILN_UNROLL
     for (int k = 0; k < 4; k++)
-        wgmma_registers_by_transpose(sums, left + 4 * k, advanced(wgmma_operand(tile.bytes, 16), 32 * k));
+        wgmma_registers_by_transpose<F16, true>(sums, left + 4 * k, advanced(wgmma_operand(tile.bytes, 16), 32 * k));
     wgmma_commit();
     wgmma_wait<0>();
     pin_registers(sums);

@@ -8,9 +8,9 @@ namespace kiln {
 
 using emulator::store_matrices;
 
-template <int Count>
+template <class T, bool Accumulate, int Count>
 void wgmma_registers_by_transpose(float (&d)[Count], const uint32_t *a, WgmmaOperand b) {
-    emulator::wgmma_issue_by_transpose({KILN_F16, 2 * Count, true, {}, b}, d, a);
+    emulator::wgmma_issue_by_transpose({T::dtype, 2 * Count, Accumulate, {}, b}, d, a);
 }
 
 } // namespace kiln
