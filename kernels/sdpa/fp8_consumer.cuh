@@ -134,20 +134,22 @@ sdpa_fp8_hopper(KILN_ARGS(sdpa_fp8_params) params) {
     const int warp = warp_uniform(thread_index() / WARP);
     if (warp < 4) {
         if constexpr (S::WIDENERS == 4)
-            release_registers<512 - S::WIDENER_REGISTERS - S::CONSUMERS * S::CONSUMER_REGISTERS>();
+            release_registers<S::PRODUCER_REGISTERS>();
         else
             become_producer<S::CONSUMERS>();
-        if (warp == 0 && lane_index() == 0)
-            pipeline.schedule(params);
-        else if (warp == 1)
+        // Whole warps branch first. Under a test of the lane, ptxas would spill the other warps' loop state.
+        if (S::WIDENERS == 2 && warp >= 2) {
+            pipeline.widen(params, warp - 2);
+        } else if (warp == 1) {
             pipeline.template stream<true, false, S::OWNS_KEYS && !S::MX>(params);
-        if constexpr (S::MX) {
+        } else if (warp == 0) {
+            if (lane_index() == 0)
+                pipeline.schedule(params);
+        } else if constexpr (S::MX) {
             if (warp == 2)
                 pipeline.template stream<false, true, false>(params);
-            else if (warp == 3 && S::OWNS_KEYS)
+            else if (S::OWNS_KEYS)
                 pipeline.template stream<false, false, S::OWNS_KEYS>(params);
-        } else if (S::WIDENERS == 2 && warp >= 2) {
-            pipeline.widen(params, warp - 2);
         }
     } else if (warp < S::FIRST_CONSUMER_WARP) {
         release_registers<S::WIDENER_REGISTERS>();

@@ -32,13 +32,14 @@ struct Fp8Shape : Roles<R, FP8_WIDTH, FP8_WIDTH> {
     static constexpr int RAW_STAGES = RawStages, EARLY_STAGES = EarlyStages, LATE_STAGES = LateStages;
     static constexpr int WORK_STAGES = 2, STATS_STAGES = R == Result::DK_AND_DV ? RawStages + LateStages : 1;
 
-    // Shared memory's bandwidth limits these kernels, so a consumer holds as many of its own columns as registers
-    // allow.
-    static constexpr int HELD_COLUMNS = !MX               ? (BACKWARD ? 0 : FP8_WIDTH)
+    // Shared memory's bandwidth limits the products, so a consumer holds as many own columns as its registers allow.
+    static constexpr int HELD_COLUMNS = R == Result::OUT  ? (MX ? 0 : FP8_WIDTH)
+                                        : !MX             ? 0
                                         : R == Result::DQ ? FP8_WIDTH
-                                        : BACKWARD        ? 64
-                                                          : 0;
-    static constexpr int CONSUMER_REGISTERS = R == Result::DK_AND_DV ? 216 : 208, WIDENER_REGISTERS = 56; // With four.
+                                                          : 80;
+    // Of each thread, where there are four wideners.
+    static constexpr int CONSUMER_REGISTERS = R == Result::DK_AND_DV ? 216 : 208, WIDENER_REGISTERS = 56;
+    static constexpr int PRODUCER_REGISTERS = 512 - WIDENER_REGISTERS - Consumers * CONSUMER_REGISTERS;
     // Where steps are short, half of the wideners fill each ring, which halves their fences.
     static constexpr int FILLERS = MX && R == Result::DK_AND_DV ? WIDENERS / 2 : WIDENERS;
 

@@ -1,5 +1,5 @@
-// Widening a tile of codes that is already in shared memory. Lanes are placed so that no load or store has a bank
-// conflict.
+// Widening a tile of codes that is already in shared memory. No load or store has a bank conflict. Loads run ahead of
+// stores, since under the consumers' products shared memory is slow to answer.
 #pragma once
 
 #include "sdpa/fp8_codes.cuh"
@@ -14,21 +14,22 @@ using CodeTile = Tile<Rows, FP8_WIDTH / 2>;
 template <kiln_dtype Format, int Warps, int Rows>
 KILN_DEVICE void widen_tile(Tile<Rows, FP8_WIDTH> &wide, const CodeTile<Rows> &codes, int warp) {
     constexpr int PASS_ROWS = 8 * Warps / 2, PASS_BYTES = PASS_ROWS * PANEL_ROW_BYTES, PASSES = Rows / PASS_ROWS;
-    constexpr int AT_ONCE = PASSES % 4 == 0 && Rows > 64 ? 4 : PASSES % 3 == 0 ? 3 : 2;
     const int row = warp / 2 * 8 + (lane_index() & 7), vector = warp % 2 * 4 + (lane_index() >> 3);
     const unsigned char *from = codes.bytes + codes.offset_of(row, vector);
     unsigned char *to[2] = {wide.bytes + wide.offset_of(row, 2 * vector),
                             wide.bytes + wide.offset_of(row, 2 * vector + 1)};
+    const auto load = [&](int pass) { return *reinterpret_cast<const Words4 *>(from + pass * PASS_BYTES); };
+    Words4 next = load(0), after_next = load(1);
     KILN_UNROLL
-    for (int first = 0; first < PASSES; first += AT_ONCE) {
-        Words4 loaded[AT_ONCE];
+    for (int pass = 0; pass < PASSES; pass++) {
+        const Words4 now = next;
+        next = after_next;
+        if (pass + 2 < PASSES)
+            after_next = load(pass + 2);
         KILN_UNROLL
-        for (int i = 0; i < AT_ONCE; i++)
-            loaded[i] = *reinterpret_cast<const Words4 *>(from + (first + i) * PASS_BYTES);
-        KILN_UNROLL
-        for (int i = 0; i < 2 * AT_ONCE; i++)
-            *reinterpret_cast<Words4 *>(to[i % 2] + (first + i / 2) * PASS_BYTES) =
-                widen_vector<F16>(Format, loaded[i / 2].words + 2 * (i % 2), nullptr);
+        for (int i = 0; i < 2; i++)
+            *reinterpret_cast<Words4 *>(to[i] + pass * PASS_BYTES) =
+                widen_vector<F16>(Format, now.words + 2 * i, nullptr);
     }
 }
 
@@ -60,7 +61,7 @@ struct ScaledWidener {
     const ScaleTile &scales;
     const uint32_t first_token, part; // The tile starts at a multiple of its rows.
 
-    // Loads stay a piece ahead of stores, since under the consumers' products shared memory is slow to answer.
+    // `next` is load(0), which the caller can start before the wide tile is free.
     KILN_DEVICE void widen(Tile<Rows, FP8_WIDTH> &wide, Piece next) const {
         uint32_t factors[4], largest = 0;
         KILN_UNROLL
