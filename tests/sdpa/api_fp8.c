@@ -5,28 +5,9 @@ enum { TILE = KILN_SDPA_SCALE_TILE_BYTES };
 
 static attention_call c;
 
-/* Pieces of a free buffer, each 64 KiB. */
-static kiln_buffer piece(int index) { return (kiln_buffer){memory[11] + ((size_t)index << 16), 1 << 16}; }
-
-static void fill(void *first, size_t bytes, int first_piece) {
-    for (size_t i = 0; i < bytes / sizeof(kiln_buffer); i++)
-        ((kiln_buffer *)first)[i] = piece(first_piece + (int)i);
-}
-
 static void start(bool backward, int scaling) {
     c = valid_call(backward, 4, 2, 64, 10, 130);
-    c.desc.dtype = KILN_E4M3;
-    c.desc.scaling = scaling;
-    fill(&c.args.amax, sizeof c.args.amax, 0);
-    if (scaling == KILN_SCALING_TENSOR) {
-        fill(&c.args.tensor_scales, sizeof c.args.tensor_scales, 10);
-        return;
-    }
-    fill(&c.args.block_scales, sizeof c.args.block_scales, 30);
-    c.args.q_t.buffer = piece(40);
-    c.args.k_t.buffer = piece(41);
-    c.args.dout_t.buffer = piece(42);
-    c.args.dout_16.buffer = piece(43);
+    use_e4m3(&c, scaling);
 }
 
 #define INVALID(change, cause) (start(backward, scaling), change, expect(&c, KILN_INVALID_ARGUMENT, cause, __LINE__))

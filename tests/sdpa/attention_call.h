@@ -43,6 +43,29 @@ static inline attention_call valid_call(bool backward, int heads_q, int heads_kv
     return c;
 }
 
+/* Pieces of buffer 11, each 128 KiB. */
+static inline kiln_buffer piece(int index) { return (kiln_buffer){memory[11] + ((size_t)index << 17), 1 << 17}; }
+
+static inline void give_pieces(void *buffers, size_t bytes, int first_piece) {
+    for (size_t i = 0; i < bytes / sizeof(kiln_buffer); i++)
+        ((kiln_buffer *)buffers)[i] = piece(first_piece + (int)i);
+}
+
+static inline void use_e4m3(attention_call *c, int scaling) {
+    c->desc.dtype = KILN_E4M3;
+    c->desc.scaling = scaling;
+    give_pieces(&c->args.amax, sizeof c->args.amax, 0);
+    if (scaling == KILN_SCALING_TENSOR) {
+        give_pieces(&c->args.tensor_scales, sizeof c->args.tensor_scales, 10);
+        return;
+    }
+    give_pieces(&c->args.block_scales, sizeof c->args.block_scales, 30);
+    c->args.q_t.buffer = piece(40);
+    c->args.k_t.buffer = piece(41);
+    c->args.dout_t.buffer = piece(42);
+    c->args.dout_16.buffer = piece(43);
+}
+
 static inline kiln_status plan_call(const attention_call *c, kiln_plan **plan) {
     return (c->backward ? kiln_sdpa_bwd_plan : kiln_sdpa_fwd_plan)(&c->desc, &c->options, plan);
 }

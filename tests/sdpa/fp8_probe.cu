@@ -1,4 +1,4 @@
-// FP8 wgmma, with its left operand in shared memory and in registers, and the operations on words.
+// FP8 and BF16 scores, with their left operand in shared memory and in registers, and the operations on words.
 #include "device/narrow.cuh"
 #include "device/words.cuh"
 #include "primitives/launch.cuh"
@@ -11,21 +11,28 @@
 namespace kiln {
 namespace {
 
-template <kiln_dtype Format, bool InRegisters>
+template <kiln_dtype Format, int HeldColumns>
+struct Scores {
+    static constexpr kiln_dtype FORMAT = Format;
+    static constexpr bool MX = Format == KILN_BF16;
+    static constexpr int STEP = 64, HELD_COLUMNS = HeldColumns;
+};
+
+template <class S>
 KILN_KERNEL(WARPGROUP, 1)
 products(KILN_ARGS(ProbeArgs) args) {
     await_earlier_kernels();
 #ifdef HAS_HOPPER
-    auto &tiles = shared_memory<CodeTile<64>[2]>();
+    auto &tiles = shared_memory<Tile<64, OwnRows<S>::DEPTH>[2]>();
     // The upper byte of a small FP16 integer is a code whose sums of products are exact, in either type.
     for (int i = thread_index(); i < static_cast<int>(sizeof tiles) / 4; i += WARPGROUP)
-        reinterpret_cast<uint32_t *>(tiles)[i] = args.input[i] | args.input[PROBE_WORDS / 2 + i] >> 8;
+        reinterpret_cast<uint32_t *>(tiles)[i] = args.input[i] | (S::MX ? 0 : args.input[PROBE_WORDS / 2 + i] >> 8);
     fence_async_proxy();
     sync_block();
-    OwnCodes<InRegisters> left;
+    OwnRows<S> left;
     left.take(tiles[0]);
     float sums[32];
-    issue_codes_by_transpose<Format>(sums, left, tiles[1]);
+    left.issue_scores(sums, tiles[1]);
     wgmma_wait<0>();
     pin_registers(sums);
     KILN_UNROLL
@@ -52,8 +59,11 @@ KILN_KERNEL(WARPGROUP, 1) words(KILN_ARGS(ProbeArgs) args) {
 const probe *list_probes() {
     using namespace kiln;
     static const probe probes[] = {
-        {"E4M3 wgmma from shared memory", PROBE_SMALL_F16, 0, 90, launch_probe<products<KILN_E4M3, false>, WARPGROUP>},
-        {"E5M2 wgmma from registers", PROBE_SMALL_F16, 0, 90, launch_probe<products<KILN_E5M2, true>, WARPGROUP>},
+        {"E4M3 wgmma from shared memory", PROBE_SMALL_F16, 0, 90,
+         launch_probe<products<Scores<KILN_E4M3, 0>>, WARPGROUP>},
+        {"E5M2 wgmma from registers", PROBE_SMALL_F16, 0, 90,
+         launch_probe<products<Scores<KILN_E5M2, 128>>, WARPGROUP>},
+        {"BF16 wgmma from both", PROBE_SMALL_BF16, 0, 90, launch_probe<products<Scores<KILN_BF16, 80>>, WARPGROUP>},
         {"operations on words", PROBE_ANY_BITS, 0, 0, launch_probe<words, WARPGROUP>},
         {}};
     return probes;

@@ -1,15 +1,19 @@
 /* CI has no GPU to time kernels on. So it holds each kernel to the footprint and the work that it had when it was timed
- * for docs/performance.md. After a deliberate change, time it again and put the printed line in timed_kernels.txt. */
+ * for the docs. After a deliberate change, time it again and put the printed line in timed_kernels.txt. */
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "attention_call.h"
 #include "sdpa/plan.h"
 
-static void describe(const char *candidate, int d_qk, int d_v, char *line, size_t size) {
+enum { SIXTEEN_BITS = -1 };
+
+static void describe(const char *candidate, int scaling, int d_qk, int d_v, char *line, size_t size) {
     int32_t queries[] = {0, 150, 150, 153}, keys[] = {0, 150, 170, 500};
     attention_call c = valid_call(strstr(candidate, "passes") != NULL, 2, 1, d_qk, queries[3], keys[3]);
     assert_int_equal(kiln_sdpa_desc_init(&c.desc, KILN_BF16, 2, 1, d_qk, d_v), KILN_OK);
+    if (scaling != SIXTEEN_BITS)
+        use_e4m3(&c, scaling);
     c.desc.window_right = 0;
     c.options.candidate = candidate;
     c.args.batch = 3;
@@ -30,11 +34,22 @@ static void describe(const char *candidate, int d_qk, int d_v, char *line, size_
     for (const sdpa_pass *pass = route->passes; pass < route->passes + route->pass_count; pass++)
         used += snprintf(line + used, size - (size_t)used, "; %d threads with %d bytes", pass->kernel.threads,
                          pass->kernel.shared_bytes);
-    const sdpa_variant *variant = route->candidate->variants(KILN_BF16);
-    while (variant->passes != route->passes)
-        variant++;
-    snprintf(line + used, size - (size_t)used, "; padded to %d/%d\n", variant->d_qk, variant->d_v);
+    if (scaling == SIXTEEN_BITS) {
+        const sdpa_variant *variant = route->candidate->variants(KILN_BF16);
+        while (variant->passes != route->passes)
+            variant++;
+        snprintf(line + used, size - (size_t)used, "; padded to %d/%d\n", variant->d_qk, variant->d_v);
+    } else {
+        snprintf(line + used, size - (size_t)used, "; %s\n", scaling == KILN_SCALING_MX ? "MXFP8" : "FP8");
+    }
     kiln_plan_destroy(plan);
+}
+
+/* Prints the line if it is not the file's next. */
+static bool has_changed(FILE *timed, const char *candidate, int scaling, int d_qk, int d_v) {
+    char now[400], then[400];
+    describe(candidate, scaling, d_qk, d_v, now, sizeof now);
+    return (!fgets(then, sizeof then, timed) || strcmp(now, then) != 0) && fputs(now, stdout) >= 0;
 }
 
 static void kernels_are_as_they_were_timed(void **state) {
@@ -45,13 +60,12 @@ static void kernels_are_as_they_were_timed(void **state) {
     FILE *timed = fopen("timed_kernels.txt", "r");
     assert_non_null(timed);
     int changed = 0;
-    for (size_t i = 0; i < sizeof candidates / sizeof candidates[0]; i++) {
-        for (size_t j = 0; j < sizeof widths / sizeof widths[0]; j++) {
-            char now[400], then[400];
-            describe(candidates[i], widths[j][0], widths[j][1], now, sizeof now);
-            if (!fgets(then, sizeof then, timed) || strcmp(now, then) != 0)
-                changed += fputs(now, stdout) >= 0;
-        }
+    for (size_t i = 0; i < sizeof candidates / sizeof candidates[0]; i++)
+        for (size_t j = 0; j < sizeof widths / sizeof widths[0]; j++)
+            changed += has_changed(timed, candidates[i], SIXTEEN_BITS, widths[j][0], widths[j][1]);
+    for (int scaling = KILN_SCALING_TENSOR; scaling <= KILN_SCALING_MX; scaling++) {
+        changed += has_changed(timed, "hopper_wide", scaling, 128, 128);
+        changed += has_changed(timed, "hopper_passes", scaling, 128, 128);
     }
     fclose(timed);
     assert_int_equal(changed, 0);
