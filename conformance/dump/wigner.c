@@ -14,9 +14,9 @@ static void add(dumped_call *d, dumped_tensor found, const int64_t *strides, int
 
 static void add_rotations(dumped_call *d, dumped_tensor found, kiln_wigner_rotation_strides s) {
     if (((const kiln_wigner_desc *)d->observed->desc)->layout == KILN_WIGNER_PACKED)
-        add(d, found, (int64_t[]){s.edge, s.column}, 2);
+        add(d, found, (int64_t[]){s.edge, s.col}, 2);
     else
-        add(d, found, (int64_t[]){s.edge, s.row, s.column}, 3);
+        add(d, found, (int64_t[]){s.edge, s.row, s.col}, 3);
 }
 
 bool dump_describe_wigner(dumped_call *d, problem *why) {

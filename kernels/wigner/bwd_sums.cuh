@@ -130,7 +130,7 @@ struct Edge {
         const kiln_wigner_rotation_strides &strides = params.desc.dwigner;
         KILN_KEEP_ROLLED
         for (int column = lane; column < all_rows(); column += lanes) {
-            T *entry = elements<T>(params.args.dwigner) + edge * strides.edge + column * strides.column;
+            T *entry = elements<T>(params.args.dwigner) + edge * strides.edge + column * strides.col;
             KILN_KEEP_ROLLED
             for (int degree = 0, row = 0; degree <= params.desc.lmax; degree++) {
                 const int order = column - degree * (degree + 1), m = order == 1 ? 2 : -order;

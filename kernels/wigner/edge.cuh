@@ -80,7 +80,7 @@ KILN_DEVICE int64_t rotation_offset(const wigner_params &params, const kiln_wign
     const int all_rows = (params.desc.lmax + 1) * (params.desc.lmax + 1);
     const int dense_column = degree * (degree + 1) + (m == 2 ? 1 : -m);
     const int column = params.desc.layout == KILN_WIGNER_PACKED ? m * (all_rows - 1) + row : dense_column;
-    return row * strides.row + column * strides.column;
+    return row * strides.row + column * strides.col;
 }
 
 // A row of a rotation, as one load from shared memory.

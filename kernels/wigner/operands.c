@@ -28,7 +28,7 @@ static wigner_operand rotations(const kiln_wigner_desc *d, kiln_wigner_rotation_
     return (wigner_operand){{.element_bytes = wigner_element_bytes(d),
                              .rank = 3,
                              .sizes = {0, is_packed ? 1 : rows, is_packed ? 3 * rows - 2 : rows},
-                             .strides = {s.edge, s.row, s.column},
+                             .strides = {s.edge, s.row, s.col},
                              .written = written},
                             .count = WIGNER_PER_EDGE};
 }
