@@ -1,5 +1,6 @@
 #include "case_entry.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 
 /* A target that plans slowly gets about so many cases of each shape that it serves. */
 enum { CASES_OF_A_SHAPE = 16 };
+enum { TRIM_PERIOD_NS = 1000000000 };
 
 /* Weak, so that a worker can be built without libFuzzer. */
 __attribute__((weak)) int LLVMFuzzerRunDriver(int *argc, char ***argv, int (*test)(const uint8_t *, size_t));
@@ -109,6 +111,15 @@ static void run_and_count(test_case *test, const char *text, size_t size) {
     }
 }
 
+/* A worker keeps what it frees, for the next case. It would otherwise hold on to the largest case's memory for good. */
+static void return_freed_memory(void) {
+    static int64_t next_ns;
+    if (now_ns() < next_ns)
+        return;
+    malloc_trim(0);
+    next_ns = now_ns() + TRIM_PERIOD_NS;
+}
+
 static int test_one(const uint8_t *data, size_t size) {
     coverage_note(0); /* libFuzzer gives up if its first input reaches nothing. */
     test_case test = {0};
@@ -119,6 +130,7 @@ static int test_one(const uint8_t *data, size_t size) {
     else
         together->too_large += is_replaying;
     case_free(&test);
+    return_freed_memory();
     return 0;
 }
 
