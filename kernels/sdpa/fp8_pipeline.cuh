@@ -249,9 +249,11 @@ private:
         if constexpr (S::MX) {
             constexpr uint32_t SHARERS = S::FILLERS / Count;
             const uint32_t tile = source.warp / SHARERS % Count;
-            const ScaledWidener<Format, Along, S::STEP, SHARERS> widener = {
-                raw[source.stage][First + tile], scales[source.stage][First + tile],
-                static_cast<uint32_t>(source.first_token) / S::STEP * S::STEP, source.warp % SHARERS};
+            // Rounding changes nothing, but lets the compiler drop the arithmetic of the low bits.
+            const uint32_t first_token = static_cast<uint32_t>(source.first_token) / S::STEP * S::STEP;
+            const ScaledWidener<Format, Along, S::STEP, SHARERS> widener = {raw[source.stage][First + tile],
+                                                                            scales[source.stage][First + tile],
+                                                                            first_token, source.warp % SHARERS};
             const auto first_piece = widener.load(0);
             ring.acquire(at);
             widener.widen(tiles[tile], first_piece);

@@ -53,13 +53,16 @@ struct ScaledWidener {
     static constexpr uint32_t BOTH = 0x10001, KEPT = (0x8000 | 0x7F << SHIFT) * BOTH;
 
     struct Piece {
-        Words4 codes[2];
+        Words2 vectors[PIECE_VECTORS];
         uint32_t scales[BY_TOKENS ? VECTOR : 1];
+
+        KILN_DEVICE uint32_t scale(int column) const { return scales[BY_TOKENS ? column : 0]; }
     };
 
     const CodeTile<Rows> &codes;
     const ScaleTile &scales;
-    const uint32_t first_token, part; // The tile starts at a multiple of its rows.
+    const uint32_t first_token; // Of the tile: a multiple of its rows.
+    const uint32_t part;        // Which of the Warps this is.
 
     // `next` is load(0), which the caller can start before the wide tile is free.
     KILN_DEVICE void widen(Tile<Rows, FP8_WIDTH> &wide, Piece next) const {
@@ -75,13 +78,11 @@ struct ScaledWidener {
                     largest = greater(largest, scale);
                 KILN_UNROLL
                 for (int i = 0; i < 4; i++)
-                    factors[i] =
-                        (now.scales[BY_TOKENS * 2 * i] + (now.scales[BY_TOKENS * (2 * i + 1)] << 16) + REBIAS * BOTH)
-                        << 7;
+                    factors[i] = (now.scale(2 * i) + (now.scale(2 * i + 1) << 16) + REBIAS * BOTH) << 7;
             }
             KILN_UNROLL
             for (int i = 0; i < PIECE_VECTORS; i++)
-                wide_at(wide, piece, i) = widen_quickly(now.codes[i / 2].words + i % 2 * 2, factors);
+                wide_at(wide, piece, i) = widen_quickly(now.vectors[i], factors);
         }
         // One factor cannot both rebias and scale under the scales that a quantizer gives to infinity and NaN.
         if (__builtin_expect(largest + REBIAS > E8M0_LARGEST, 0))
@@ -97,10 +98,13 @@ struct ScaledWidener {
         }
         KILN_UNROLL
         for (int i = 0; i < PIECE_VECTORS; i++) {
-            if (BY_TOKENS)
-                reinterpret_cast<Words2 *>(loaded.codes)[i] = *reinterpret_cast<const Words2 *>(codes_at(piece, i));
-            else if (i % 2 == 0)
-                loaded.codes[i / 2] = *reinterpret_cast<const Words4 *>(codes_at(piece, i));
+            if (BY_TOKENS) {
+                loaded.vectors[i] = *reinterpret_cast<const Words2 *>(codes_at(piece, i));
+            } else if (i % 2 == 0) {
+                const Words4 pair = *reinterpret_cast<const Words4 *>(codes_at(piece, i));
+                loaded.vectors[i] = {{pair.words[0], pair.words[1]}};
+                loaded.vectors[i + 1] = {{pair.words[2], pair.words[3]}};
+            }
         }
         return loaded;
     }
@@ -142,11 +146,11 @@ private:
         return (scales.bytes + first)[offset(first_row(piece), column)];
     }
 
-    KILN_DEVICE static Words4 widen_quickly(const uint32_t *vector, const uint32_t (&factors)[4]) {
+    KILN_DEVICE static Words4 widen_quickly(Words2 vector, const uint32_t (&factors)[4]) {
         Words4 wide;
         KILN_UNROLL
         for (int i = 0; i < 4; i++)
-            wide.words[i] = multiply_bf16_pairs(spread_bytes(vector[i / 2], i % 2) << SHIFT & KEPT, factors[i]);
+            wide.words[i] = multiply_bf16_pairs(spread_bytes(vector.words[i / 2], i % 2) << SHIFT & KEPT, factors[i]);
         return wide;
     }
 
