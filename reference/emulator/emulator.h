@@ -47,6 +47,7 @@ KILN_API const char *emu_fault_message(void);
 /* Since the last reset. Wasted work gives right results, so only these show it. */
 typedef struct emu_counts {
     int64_t launches, largest_grid;
+    int64_t threads, shared_bytes; /* Summed over every block that was launched. */
     int64_t multiply_adds, shuffles;
     int64_t bytes_copied;     /* By cp.async and TMA, zeros included. */
     int64_t bytes_prefetched; /* Of those, in boxes that their block had prefetched. */

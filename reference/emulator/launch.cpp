@@ -80,6 +80,9 @@ const char *emu_launch(const kiln_kernel *kernel, kiln_grid grid, const void *ar
         return INJECTED;
     machine.counts.launches++;
     machine.counts.largest_grid = std::max<int64_t>(machine.counts.largest_grid, grid.x);
+    const int64_t blocks = int64_t{grid.x} * grid.y * grid.z;
+    machine.counts.threads += blocks * kernel->threads;
+    machine.counts.shared_bytes += blocks * kernel->shared_bytes;
     std::vector<ArgsPiece> copy(args_bytes / sizeof(ArgsPiece) + 1);
     std::memcpy(copy.data(), args, args_bytes);
     enqueue(stream, [launched = *kernel, grid, copy] { run_grid(launched, grid, copy.data()); });

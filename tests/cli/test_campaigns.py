@@ -201,6 +201,20 @@ def test_a_worker_that_outgrows_its_memory_is_replaced(kiln, start):
     assert json.loads(process.communicate()[0])["campaign"]["failed"] == 0
 
 
+def test_a_worker_gives_back_the_memory_of_a_large_case(kiln, start):
+    (kiln.folder / "seeds").mkdir()
+    (kiln.folder / "seeds/large.json").write_text(json.dumps({"op": "mxfp8_quantize", "rows": 1024, "cols": 2048}))
+    process = start("--op", "mxfp8_quantize", "--target", "emu", "--no-sanitize", "--seed", 1, "--time", 20, "seeds")
+    sizes = []
+
+    def has_stayed_below_its_peak():
+        for worker in set(living_in_session(process.pid)) - {process.pid}:
+            sizes.append(int(Path(f"/proc/{worker}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))
+        return sizes and max(sizes[-10:]) < max(sizes) - (15 << 20)
+
+    wait_until(has_stayed_below_its_peak)
+
+
 def test_a_terminal_gets_one_live_line(kiln, start):
     ours, theirs = pty.openpty()
     process = start("--time", 1, "--jobs", 1, stderr=theirs, env=os.environ | {"TERM": "xterm"})

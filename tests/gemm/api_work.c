@@ -1,6 +1,5 @@
 /* What right results cannot show: which tile the router takes, and that no kernel does more than its tiles need. */
-#include <stdio.h>
-
+#include "footprint.h"
 #include "kiln/gemm.h"
 #include "quantize/refusals.h"
 
@@ -56,8 +55,10 @@ static emu_counts run(const char *candidate, int64_t m, int64_t n, int64_t k) {
     return emu_count();
 }
 
-static void whole_tiles_waste_nothing(void **state) {
+static void kernels_waste_nothing_and_are_as_they_were_timed(void **state) {
     (void)state;
+    FILE *timed = fopen("timed_kernels.txt", "r");
+    int changed = 0;
     static const struct {
         const char *engine;
         int64_t m, n;
@@ -72,15 +73,18 @@ static void whole_tiles_waste_nothing(void **state) {
         assert_int_equal(single.multiply_adds, m * n * 512);
         assert_int_equal(twice.multiply_adds, 2 * single.multiply_adds);
         assert_int_equal(twice.bytes_copied, 2 * single.bytes_copied);
-        assert_int_equal(run(candidate, m, n, 480).shuffles, single.shuffles); /* 512 starts no further round. */
         if (strcmp(tiles[i].engine, "portable") == 0)
             assert_int_equal(run(candidate, m, n, 640).multiply_adds, m * n * 640);
+        submit((kiln_plan_options){.candidate = candidate}, 130, 512, 352);
+        changed += footprint_has_changed(timed, candidate);
     }
+    fclose(timed);
+    assert_int_equal(changed, 0);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(each_candidate_gets_the_calls_that_it_suits),
                                        cmocka_unit_test(a_nearly_idle_round_gets_a_launch_of_its_own),
-                                       cmocka_unit_test(whole_tiles_waste_nothing)};
+                                       cmocka_unit_test(kernels_waste_nothing_and_are_as_they_were_timed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

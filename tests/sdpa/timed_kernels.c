@@ -1,14 +1,11 @@
-/* CI has no GPU to time kernels on. So it holds each kernel to the footprint and the work that it had when it was timed
- * for the docs. After a deliberate change, time it again and put the printed line in timed_kernels.txt. */
-#include <inttypes.h>
-#include <stdio.h>
-
+/* The attention kernels are those that were timed. */
 #include "attention_call.h"
+#include "footprint.h"
 #include "sdpa/plan.h"
 
 enum { SIXTEEN_BITS = -1 };
 
-static void describe(const char *candidate, int scaling, int d_qk, int d_v, char *line, size_t size) {
+static bool has_changed(FILE *timed, const char *candidate, int scaling, int d_qk, int d_v) {
     int32_t queries[] = {0, 150, 150, 153}, keys[] = {0, 150, 170, 500};
     attention_call c = valid_call(strstr(candidate, "passes") != NULL, 2, 1, d_qk, queries[3], keys[3]);
     assert_int_equal(kiln_sdpa_desc_init(&c.desc, KILN_BF16, 2, 1, d_qk, d_v), KILN_OK);
@@ -22,34 +19,19 @@ static void describe(const char *candidate, int scaling, int d_qk, int d_v, char
     kiln_plan *plan = NULL;
     assert_int_equal(plan_call(&c, &plan), KILN_OK);
     assert_int_equal(kiln_sdpa_execute(plan, &c.args, NULL, NULL), KILN_OK);
-    assert_int_equal(emu_synchronize_all(), EMU_NO_FAULT);
 
-    const emu_counts n = emu_count();
-    int used =
-        snprintf(line, size,
-                 "%s %d/%d: grid %" PRId64 ", %" PRId64 " multiply-adds, %" PRId64 " shuffles, %" PRId64
-                 " bytes copied, %" PRId64 " prefetched",
-                 candidate, d_qk, d_v, n.largest_grid, n.multiply_adds, n.shuffles, n.bytes_copied, n.bytes_prefetched);
-    const sdpa_route *route = ((const sdpa_plan *)plan)->routes;
-    for (const sdpa_pass *pass = route->passes; pass < route->passes + route->pass_count; pass++)
-        used += snprintf(line + used, size - (size_t)used, "; %d threads with %d bytes", pass->kernel.threads,
-                         pass->kernel.shared_bytes);
+    char name[128];
     if (scaling == SIXTEEN_BITS) {
+        const sdpa_route *route = ((const sdpa_plan *)plan)->routes;
         const sdpa_variant *variant = route->candidate->variants(KILN_BF16);
         while (variant->passes != route->passes)
             variant++;
-        snprintf(line + used, size - (size_t)used, "; padded to %d/%d\n", variant->d_qk, variant->d_v);
+        snprintf(name, sizeof name, "%s %d/%d padded to %d/%d", candidate, d_qk, d_v, variant->d_qk, variant->d_v);
     } else {
-        snprintf(line + used, size - (size_t)used, "; %s\n", scaling == KILN_SCALING_MX ? "MXFP8" : "FP8");
+        snprintf(name, sizeof name, "%s %s", candidate, scaling == KILN_SCALING_MX ? "MXFP8" : "FP8");
     }
     kiln_plan_destroy(plan);
-}
-
-/* Prints the line if it is not the file's next. */
-static bool has_changed(FILE *timed, const char *candidate, int scaling, int d_qk, int d_v) {
-    char now[400], then[400];
-    describe(candidate, scaling, d_qk, d_v, now, sizeof now);
-    return (!fgets(then, sizeof then, timed) || strcmp(now, then) != 0) && fputs(now, stdout) >= 0;
+    return footprint_has_changed(timed, name);
 }
 
 static void kernels_are_as_they_were_timed(void **state) {
@@ -58,7 +40,6 @@ static void kernels_are_as_they_were_timed(void **state) {
                                              "portable_decode", "hopper_passes", "portable_passes"};
     static const int widths[][2] = {{64, 64}, {128, 128}, {192, 128}, {256, 256}, {512, 512}};
     FILE *timed = fopen("timed_kernels.txt", "r");
-    assert_non_null(timed);
     int changed = 0;
     for (size_t i = 0; i < sizeof candidates / sizeof candidates[0]; i++)
         for (size_t j = 0; j < sizeof widths / sizeof widths[0]; j++)

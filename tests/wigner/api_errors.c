@@ -70,6 +70,8 @@ static void in_the_backward(void **state) {
     INVALID(c.args.dx = c.args.x, "overlaps x");
     INVALID(c.args.dwigner = c.args.dst, "overlaps dst");
     INVALID(c.desc.dalpha.focus = 0, "overlaps itself");
+    INVALID((c.desc.dx.edge = 1, c.desc.dx.focus = 2, c.desc.dx.row = 3, c.desc.dx.channel = 4),
+            "strides are 1, 2, 3, 4");
     ACCEPTED((c.args.out = c.args.x, c.args.order = c.args.row_ptr = (kiln_buffer){0}));
 }
 
