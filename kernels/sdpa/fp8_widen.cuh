@@ -156,7 +156,7 @@ private:
 
     KILN_DEVICE void widen_slowly(Tile<Rows, FP8_WIDTH> &wide) const {
         KILN_KEEP_ROLLED
-        for (uint32_t at = 0; at < PIECES * PIECE_VECTORS; at++) {
+        for (int at = 0; at < PIECES * PIECE_VECTORS; at++) {
             const int piece = at / PIECE_VECTORS, i = at % PIECE_VECTORS;
             float factors[VECTOR];
             KILN_UNROLL

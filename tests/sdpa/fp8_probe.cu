@@ -9,7 +9,6 @@
 #endif
 
 namespace kiln {
-namespace {
 
 template <kiln_dtype Format, int HeldColumns>
 struct Scores {
@@ -17,6 +16,8 @@ struct Scores {
     static constexpr bool MX = Format == KILN_BF16;
     static constexpr int STEP = 64, HELD_COLUMNS = HeldColumns;
 };
+
+namespace {
 
 template <class S>
 KILN_KERNEL(WARPGROUP, 1)
