@@ -13,12 +13,22 @@ def anchors_of(page):
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_somewhere(page):
+def check_links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         linked = page.parent / path if path else page
         assert linked.exists(), path
         assert not anchor or anchor in anchors_of(linked), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    check_links(page)
+
+
+def test_installed_links_lead_somewhere(installed):
+    for page in ROOT.glob("docs/*.md"):
+        check_links(installed / "share/kiln/docs" / page.name)
+    assert "(../../../include/kiln/sdpa.h)" in (installed / "share/kiln/docs/attention.md").read_text()
 
 
 def test_the_readme_lists_every_page():

@@ -1,0 +1,11 @@
+# An installation keeps the headers elsewhere and has no other source: links to headers move, and the rest become text.
+file(GLOB pages CONFIGURE_DEPENDS docs/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+foreach(page IN LISTS pages)
+    file(READ ${page} text)
+    string(REGEX REPLACE "\\]\\(\\.\\./(kernels|conformance)/include/" "](../../../include/" text "${text}")
+    string(REGEX REPLACE "\\[([^][]*)\\]\\(\\.\\./(kernels|reference|reports)/[^)]*\\)" "\\1" text "${text}")
+    cmake_path(GET page FILENAME name)
+    file(WRITE ${PROJECT_BINARY_DIR}/installed_docs/${name} "${text}")
+    install(FILES ${PROJECT_BINARY_DIR}/installed_docs/${name} DESTINATION share/kiln/docs)
+endforeach()
