@@ -35,10 +35,17 @@ static kiln_target_status reported(kiln_status status, kiln_target_report *repor
     return status == KILN_INVALID_ARGUMENT || status == KILN_UNSUPPORTED ? KILN_TARGET_DECLINED : KILN_TARGET_FAILED;
 }
 
-/* Every call goes to the library. The harness has its own statement of which ones it must serve. */
+/* Every call that the API can express goes to the library. The harness has its own statement of which it must serve. */
 static int serves(const kiln_target_call *call, kiln_target_report *report) {
-    (void)report;
-    return family_of(call) != NULL;
+    const family *owner = family_of(call);
+    for (int i = 0; owner && !owner->strides_vectors && i < call->tensor_count; i++) {
+        const kiln_target_tensor *t = call->tensors[i];
+        if (t->rank == 1 && t->sizes[0] > 1 && t->strides[0] != 1) {
+            snprintf(report->message, sizeof report->message, "%s must be contiguous", t->name);
+            return 0;
+        }
+    }
+    return owner != NULL;
 }
 
 static kiln_target_status plan(const kiln_target_call *call, void **made, kiln_target_report *report) {

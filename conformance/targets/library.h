@@ -2,6 +2,8 @@
 #ifndef KILN_TARGETS_LIBRARY_H
 #define KILN_TARGETS_LIBRARY_H
 
+#include <stdbool.h>
+
 #include "families.h"
 #include "kiln/core.h"
 #include "kiln/target.h"
@@ -12,7 +14,8 @@ typedef struct family {
     kiln_status (*size_workspace)(const kiln_plan *plan, const kiln_target_call *call, size_t *bytes);
     kiln_status (*execute)(const kiln_plan *plan, const kiln_target_call *call, kiln_stream stream,
                            const kiln_candidate **chosen);
-    const char *varying; /* Optional: the one output that need not repeat bit for bit. */
+    const char *varying;  /* Optional: the one output that need not repeat bit for bit. */
+    bool strides_vectors; /* Whether its descriptors have strides for tensors of one axis. */
 } family;
 
 #define DECLARE_FAMILY(name) extern const family name##_family;

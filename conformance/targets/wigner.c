@@ -1,8 +1,6 @@
 /* Wigner calls, as the library's structs. */
 #include "kiln/wigner.h"
 
-#include <stdbool.h>
-
 #include "targets/library.h"
 
 #define BUFFER(name) .name = buffer_named(call, #name)
@@ -79,4 +77,4 @@ static kiln_status execute(const kiln_plan *made, const kiln_target_call *call, 
 
 static const char *const OPS[] = {"wigner_fwd", "wigner_bwd", NULL};
 
-const family wigner_family = {OPS, plan, size_workspace, execute};
+const family wigner_family = {OPS, plan, size_workspace, execute, .strides_vectors = true};
