@@ -72,7 +72,7 @@ static void scatter_sequences(dice *d, const tensor *t, const drawn *l, int64_t 
 
 static json_t *entry_for(const tensor *t, const drawn *l) {
     json_t *entry = json_object();
-    if (t->rank > 1)
+    if (t->rank > 1 || l->strides[0] != 1)
         json_object_set_new(entry, "strides", json_integers(l->strides, t->rank));
     if (l->offset)
         json_set_integer(entry, "offset", l->offset);
@@ -81,9 +81,16 @@ static json_t *entry_for(const tensor *t, const drawn *l) {
     return entry;
 }
 
+/* Few kernels take a strided vector, so most stay contiguous. Block scales always are. */
+static int64_t draw_vector_stride(dice *d, const tensor *t) {
+    return t->codes || t->sizes[0] < 2 || chance(d, 85) ? 1 : ONE_OF(d, int, 2, 3, is_written(t) ? 5 : 0);
+}
+
 static json_t *draw_alone(dice *d, const tensor *t, bool keeps_aligned) {
     const int64_t unit = keeps_aligned || chance(d, 30) ? 16 / element_bytes(t) : ONE_OF(d, int, 1, 1, 2, 4);
     drawn l = nest_axes(d, t, unit, !keeps_aligned);
+    if (t->rank == 1)
+        l.strides[0] = draw_vector_stride(d, t);
     if (t->rank > 1 && chance(d, 3))
         widen_one_stride(d, t, &l);
     else if (t->rank > 1 && !is_written(t) && chance(d, t->role == ROLE_INPUT ? 18 : 3))

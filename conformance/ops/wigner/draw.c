@@ -43,7 +43,7 @@ static void draw_extremes(dice *d, json_t *json) {
 
 void wigner_draw(dice *d, json_t *json) {
     json_set_text(json, "dtype", ONE_OF(d, const char *, "f32", "f32", "f16", "bf16"));
-    json_set_integer(json, "nodes", chance(d, 85) ? roll(d, 1, 6) : roll(d, 0, 60));
+    json_set_integer(json, "nodes", chance(d, 85) ? roll(d, 1, 6) : chance(d, 85) ? roll(d, 1, 60) : 0);
     json_set_integer(json, "edges", draw_edge_count(d));
     json_set_integer(json, "lmax", roll(d, 1, 6));
     json_object_set_new(json, "packed", json_boolean(chance(d, 50)));
@@ -51,6 +51,9 @@ void wigner_draw(dice *d, json_t *json) {
     draw_graph(d, json);
     if (chance(d, 6))
         draw_extremes(d, json);
+    /* An edge without a node must get zeros whatever it holds, which a product with zero does not give. */
+    if (json_integer_value(json_object_get(json, "stray_percent")) > 0 && chance(d, 10))
+        json_set_text(json_child(json, "data"), ONE_OF(d, const char *, "alpha", "x", "wigner"), "nan");
 }
 
 void wigner_draw_large_grid(dice *d, bool mostly_idle, json_t *json) {
