@@ -78,6 +78,25 @@ def test_declined_and_skipped_cases_are_no_pass(kiln):
     assert (result.only["verdict"], result.status) == ("skipped", 3)
 
 
+MX = {"dtype": "e5m2", "scaling": "mx", "out_dtype": "bf16"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "verdict"),
+    [
+        (MX | {"pad_kv": 1}, "declined"),
+        (MX | {"spare_q": 1}, "declined"),
+        ({"spare_q": 1, "layout": {"q": {"starts": [0]}}}, "declined"),
+        ({"pad_q": 1, "layout": {"out": {"starts": [0]}}}, "declined"),
+        ({"pad_q": 1}, "pass"),
+        ({"seq_q": [1]}, "pass"),
+    ],
+)
+def test_the_planted_target_claims_an_empty_batch_only_if_the_library_runs_it(kiln, keys, verdict):
+    path = kiln.case(**{"seq_q": [0], "seq_kv": [0]} | keys)
+    assert kiln.run(path).only["verdict"] == kiln.run(path, target=kiln.planted).only["verdict"] == verdict
+
+
 def test_the_router_falls_back_and_a_forced_engine_says_why(kiln):
     path = kiln.case(seq_q=[100], seq_kv=[100], layout={"k": {"strides": [36, 16, 1]}})
     assert kiln.run(path).only["engine"] == "portable"

@@ -23,10 +23,20 @@ static kiln_target_status plan_within(const kiln_target_call *call, void **made,
     return inner->plan(&plain, made, report);
 }
 
-/* Claims only what the library plans, so that a planted fault is the only one. */
+/* The library declines declared tokens that have no room, but sees the buffers only in execute. */
+static bool has_room_for_its_tokens(const kiln_target_call *call) {
+    for (int i = 0; kiln_target_get(call, "batch") > 0 && i < call->tensor_count; i++) {
+        const bool is_of_keys = strpbrk(call->tensors[i]->name, "kv") != NULL;
+        if (call->tensors[i]->bytes == 0 && kiln_target_get(call, is_of_keys ? "tokens_kv" : "tokens_q") > 0)
+            return false;
+    }
+    return true;
+}
+
+/* Claims only what the library runs, so that a planted fault is the only one. */
 static int serves(const kiln_target_call *call, kiln_target_report *report) {
     void *made = NULL;
-    if (has_fault(call, "does not serve") ||
+    if (has_fault(call, "does not serve") || !has_room_for_its_tokens(call) ||
         kiln_target_get(call, "overrun_q") + kiln_target_get(call, "overrun_kv") != 0 || !inner->serves(call, report) ||
         plan_within(call, &made, report) != KILN_TARGET_OK)
         return 0;
