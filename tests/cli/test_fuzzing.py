@@ -57,3 +57,4 @@ def test_the_example_target_passes(kiln):
     result = kiln("fuzz", "--json", "--op", "sdpa_fwd", "--target", target, "--cases", 40, "--seed", 1)
     assert result.status == 0, result.stdout
     assert result.only["campaign"]["declined"] > 0
+    assert kiln.run(kiln.case(dtype="bf16", out_dtype="f16"), target=target).only["verdict"] == "declined"
