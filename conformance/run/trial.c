@@ -139,8 +139,9 @@ static bool has_negative_stride(const call *c) {
 bool trial_begin(trial *t, session *s, const spec *first, int passes) {
     *t = (trial){.session = s, .count = first->replay_count + 1, .report.struct_size = sizeof t->report};
     problem why;
-    if (first->engine != ENGINE_AUTO)
-        WRITE(s->result->engine, "%s", ENGINE_NAMES[first->engine]);
+    /* A call that fails before it names its engine must not be blamed on that of the call before. */
+    WRITE(s->result->engine, "%s", first->engine == ENGINE_AUTO ? "" : ENGINE_NAMES[first->engine]);
+    s->result->candidate[0] = '\0';
     for (int i = 0; i < t->count; i++) {
         t->calls[i] = call_describe(&t->pool, first + i, &why);
         if (!t->calls[i])

@@ -41,6 +41,12 @@ def test_a_fault_gets_its_verdict_and_the_next_case_runs(kiln, fault, keys, verd
     assert (good["verdict"], result.status) == ("pass", 1)
 
 
+def test_a_later_call_is_not_blamed_on_the_engine_of_the_first(kiln):
+    assert kiln.run(kiln.case(), target=kiln.planted).only["engine"]
+    line = kiln.run(kiln.case(then=[{"candidate": "refuses"}]), target=kiln.planted).only
+    assert (line["verdict"], line["engine"], line["candidate"]) == ("refused", "", "")
+
+
 def test_an_engine_that_cannot_run_passes_nothing(kiln):
     case = kiln.case(d_qk=64, layout={"q": {"offset": 1}}, expect="decline")
     assert kiln.run(case, "--engine", "hopper", target="emu").only["verdict"] == "pass"
