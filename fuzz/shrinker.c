@@ -105,10 +105,7 @@ static bool drop_entries(shrinker *s, json_t *object, const char *name) {
 /* A later call, or a replay, may fail as a case of its own. */
 static bool promote_calls(shrinker *s, const char *name) {
     for (size_t i = 0; i < json_array_size(json_object_get(s->best, name)); i++) {
-        json_t *edited = json_copy(s->best);
-        json_object_del(edited, "then");
-        json_object_del(edited, "replays");
-        json_object_update(edited, json_array_get(json_object_get(s->best, name), i));
+        json_t *edited = call_with_changes(s->best, json_array_get(json_object_get(s->best, name), i));
         if (try_contents(s, s->best, edited))
             return true;
     }

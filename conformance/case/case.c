@@ -53,18 +53,21 @@ static bool read_spec(test_case *c, json_t *json, problem *why) {
     return keys_check_known(COMMON_KEYS, s->definition->keys, json, why) && s->definition->read(&c->pool, s, why);
 }
 
-/* `base` without its further calls, and with the keys of `changes`. */
+json_t *call_with_changes(const json_t *base, json_t *changes) {
+    json_t *merged = json_copy((json_t *)base);
+    json_object_del(merged, "then");
+    json_object_del(merged, "replays");
+    json_object_update(merged, changes);
+    return merged;
+}
+
 static json_t *changed(test_case *c, json_t *base, json_t *changes, problem *why) {
     if (!json_is_object(changes) || json_object_get(changes, "then") || json_object_get(changes, "profile") ||
         json_object_get(changes, "schedule_seed")) {
         WRITE(why->text, "it must be an object of the keys that change, other than then, profile and schedule_seed");
         return NULL;
     }
-    json_t *merged = arena_keep(&c->pool, json_copy(base));
-    json_object_del(merged, "then");
-    json_object_del(merged, "replays");
-    json_object_update(merged, changes);
-    return merged;
+    return arena_keep(&c->pool, call_with_changes(base, changes));
 }
 
 static bool check_replay_keys(const spec *call, json_t *changes, problem *why) {

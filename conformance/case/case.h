@@ -45,6 +45,9 @@ bool case_from_bytes(test_case *c, const void *bytes, size_t count, problem *why
 bool case_from_file(test_case *c, const char *path, problem *why);
 void case_free(test_case *c);
 
+/* A new object: `base` without its further calls, and with the keys of `changes`. */
+json_t *call_with_changes(const json_t *base, json_t *changes);
+
 static inline bool case_is_bundle(const test_case *c) { return c->stored.case_json != NULL; }
 
 #endif

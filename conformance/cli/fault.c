@@ -41,9 +41,23 @@ static bool meets(const json_t *value, const json_t *condition) {
     return json_equal(value, condition);
 }
 
+/* A later call or a replay has the keys of the call that lists it, with its own changes. */
+static bool has_call_that_meets(const json_t *call_json, const json_t *when) {
+    bool is_met = meets(call_json, when);
+    for (const char *const *name = (const char *const[]){"then", "replays", NULL}; *name; name++) {
+        const json_t *further = json_object_get(call_json, *name);
+        for (size_t i = 0; !is_met && i < json_array_size(further); i++) {
+            json_t *changed = call_with_changes(call_json, json_array_get(further, i));
+            is_met = has_call_that_meets(changed, when);
+            json_decref(changed);
+        }
+    }
+    return is_met;
+}
+
 bool is_instance_of(const json_t *fault, const json_t *case_json, const json_t *line) {
     const json_t *when = json_object_get(fault, "when");
-    return has_same_signature(fault, line) && (!when || meets(case_json, when));
+    return has_same_signature(fault, line) && (!when || has_call_that_meets(case_json, when));
 }
 
 /* These choose the route or the random numbers, and so would split one fault into many. */

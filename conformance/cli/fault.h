@@ -1,7 +1,7 @@
 /* Which failures are the same fault. Campaigns group by this, and known-failure files list by it.
  *
  * A fault is a JSON object. It may state "op", "verdict", "engine" and "symptom", which a failure's line must share,
- * and "when": conditions on the failing case's keys. With "on_any_engine", its engine is only that of its own case. */
+ * and "when": conditions on the keys of any one call. With "on_any_engine", its engine is only that of its own case. */
 #ifndef KILN_CLI_FAULT_H
 #define KILN_CLI_FAULT_H
 

@@ -90,6 +90,14 @@ def test_a_seed_that_fails_while_another_shrinks_is_not_lost(kiln, fuzz):
     assert [(finding["when"], finding["count"]) for finding in found] == [({"sink": True}, 2), ({"softcap": True}, 1)]
 
 
+def test_a_fault_in_a_later_call_is_no_new_finding(kiln, fuzz):
+    (kiln.folder / "seeds").mkdir()
+    kiln.case("seeds/first.json", sink=True)
+    kiln.case("seeds/later.json", then=[{"seed": 2}, {"sink": True}])
+    found = fuzz("two faults", "--jobs", 1, "--merge", "--corpus", "corpus", "seeds").lines[-1]["campaign"]["found"]
+    assert [(finding["when"], finding["count"]) for finding in found] == [({"sink": True}, 2)]
+
+
 def test_a_target_that_plans_slowly_gets_few_shapes_and_many_layouts(kiln, fuzz):
     assert fuzz("plans slowly", "--cases", 100).status == 0
     calls = written(kiln, "shapes")

@@ -51,6 +51,21 @@ def test_conditions(kiln, keys, status):
     assert run(kiln, kiln.case(seq_kv=[60, 2], layout={"q": {"offset": 8}}), **STRAY).status == status
 
 
+@pytest.mark.parametrize(
+    ("keys", "status"),
+    [
+        ({"causal": True, "then": [{"logit_slope": 0.1}]}, 0),
+        ({"causal": True, "stream": "graph", "replays": [{"logit_slope": 0.1}]}, 0),
+        ({"then": [{"causal": True, "stream": "graph", "replays": [{"logit_slope": 0.1}]}]}, 0),
+        ({"then": [{"causal": True}, {"logit_slope": 0.1}]}, 1),
+    ],
+)
+def test_one_call_of_a_case_must_meet_all_conditions(kiln, keys, status):
+    when = {"causal": True, "logit_slope": True}
+    write_known(kiln, {"file": kiln.case("listed.json", **LONG).name, "verdict": "wrong", "when": when})
+    assert run(kiln, kiln.case(seq_kv=[60, 2], **keys), **STRAY).status == status
+
+
 def test_a_campaign_stays_green_on_a_known_fault(kiln):
     write_known(kiln, {"file": kiln.case(**LONG).name, "verdict": "wrong", "symptom": "stray write"})
     arguments = ("--op", "sdpa_fwd", "--target", kiln.planted, "--known", "known.json", "--cases", 60, "--seed", 1)
