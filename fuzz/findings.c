@@ -34,7 +34,7 @@ static void set_case(const campaign *c, json_t *finding, const char *path, json_
     json_t *line = outcome_line(c->options, path, failure);
     json_object_del(finding, "error_map");
     /* Until the case is shrunk, any of its options may be what the fault needs. */
-    json_object_set_new(finding, "when", conditions_of(call_json));
+    json_object_set_new(finding, "when", conditions_of(call_json, failure->call_number));
     json_object_update(finding, line);
     json_object_set(finding, "call", call_json);
     json_decref(line);
@@ -102,14 +102,23 @@ void findings_take(campaign *c, worker *w) {
     arena_free(&pool);
 }
 
+static void remove_from_every_call(json_t *call_json, const char *name) {
+    json_object_del(call_json, name);
+    for (const char *const *list = (const char *const[]){"then", "replays", NULL}; *list; list++) {
+        const json_t *further = json_object_get(call_json, *list);
+        for (size_t i = 0; i < json_array_size(further); i++)
+            remove_from_every_call(json_array_get(further, i), name);
+    }
+}
+
 /* The shrinker also keeps an option that only makes a case smaller, so each is tried once more. */
 static json_t *needed_conditions(campaign *c, json_t *call_json, const outcome *failure) {
-    json_t *when = conditions_of(call_json), *value = NULL;
+    json_t *when = conditions_of(call_json, failure->call_number), *value = NULL;
     const char *name = NULL;
     void *next = NULL;
     json_object_foreach_safe(when, next, name, value) {
-        json_t *without = json_copy(call_json);
-        json_object_del(without, name);
+        json_t *without = json_deep_copy(call_json);
+        remove_from_every_call(without, name);
         worker_set_case(&c->helper, without);
         json_decref(without);
         const outcome *result = worker_perform(&c->helper, TASK_RUN);

@@ -41,23 +41,31 @@ static bool meets(const json_t *value, const json_t *condition) {
     return json_equal(value, condition);
 }
 
-/* A later call or a replay has the keys of the call that lists it, with its own changes. */
-static bool has_call_that_meets(const json_t *call_json, const json_t *when) {
-    bool is_met = meets(call_json, when);
-    for (const char *const *name = (const char *const[]){"then", "replays", NULL}; *name; name++) {
-        const json_t *further = json_object_get(call_json, *name);
-        for (size_t i = 0; !is_met && i < json_array_size(further); i++) {
-            json_t *changed = call_with_changes(call_json, json_array_get(further, i));
-            is_met = has_call_that_meets(changed, when);
-            json_decref(changed);
-        }
+/* The keys of one call, as a new object. It keeps `then` and `replays`, since a fault of state needs the other calls.
+ */
+static json_t *numbered_call(const json_t *case_json, int64_t number) {
+    json_t *then = json_object_get(case_json, "then"), *call_json = json_copy((json_t *)case_json);
+    json_t *replays = json_object_get(call_json, "replays");
+    for (size_t i = 0; i < json_array_size(then) && number > (int64_t)json_array_size(replays); i++) {
+        number -= (int64_t)json_array_size(replays) + 1;
+        json_decref(call_json);
+        call_json = call_with_changes(case_json, json_array_get(then, i));
+        json_object_set(call_json, "then", then);
+        replays = json_object_get(call_json, "replays");
     }
-    return is_met;
+    if (number > 0)
+        json_object_update(call_json, json_array_get(replays, (size_t)number - 1));
+    return call_json;
 }
 
 bool is_instance_of(const json_t *fault, const json_t *case_json, const json_t *line) {
+    if (!has_same_signature(fault, line))
+        return false;
     const json_t *when = json_object_get(fault, "when");
-    return has_same_signature(fault, line) && (!when || has_call_that_meets(case_json, when));
+    json_t *failed = numbered_call(case_json, count_at(line, "call_number"));
+    const bool is_met = !when || meets(failed, when);
+    json_decref(failed);
+    return is_met;
 }
 
 /* These choose the route or the random numbers, and so would split one fault into many. */
@@ -82,13 +90,13 @@ static bool is_size(const op *definition, json_t *case_json, const char *name) {
     return is_whole && (is_required || k->low > 0 || strncmp(name, "seq_", 4) == 0);
 }
 
-json_t *conditions_of(json_t *case_json) {
+json_t *conditions_of(const json_t *case_json, int64_t call_number) {
     problem why;
     const op *definition = op_find(text_at(case_json, "op"), &why);
-    json_t *when = json_object(), *value = NULL, *inner = NULL;
+    json_t *call_json = numbered_call(case_json, call_number), *when = json_object(), *value = NULL, *inner = NULL;
     const char *name = NULL, *tensor_name = NULL;
-    json_object_foreach(case_json, name, value) {
-        if (!definition || same_text(name, "op") || is_incidental(name) || is_size(definition, case_json, name))
+    json_object_foreach(call_json, name, value) {
+        if (!definition || same_text(name, "op") || is_incidental(name) || is_size(definition, call_json, name))
             continue;
         json_object_foreach(value, tensor_name, inner) {
             json_object_set(json_child(when, name), tensor_name, is_set(inner) ? json_true() : inner);
@@ -99,5 +107,6 @@ json_t *conditions_of(json_t *case_json) {
         else if (is_set(value) && !json_is_object(value))
             json_object_set_new(when, name, json_true());
     }
+    json_decref(call_json);
     return when;
 }

@@ -67,7 +67,7 @@ static bool read_entry(known_faults *known, json_t *entry, problem *why) {
         json_set_text(fault, "verdict", FAILURE_NAMES[keys.verdict]);
         json_object_set(fault, "call", test.json);
         if (!keys.when)
-            json_object_set_new(fault, "when", conditions_of(test.json));
+            json_object_set_new(fault, "when", conditions_of(test.json, test.count - 1));
         json_array_append(known->faults, fault);
     }
     case_free(&test);
@@ -163,7 +163,7 @@ void known_add(known_faults *known, const test_case *test, const char *path, con
     json_set_text(entry, "symptom", text_at(line, "symptom"));
     if (*text_at(line, "engine"))
         json_set_text(entry, "engine", text_at(line, "engine"));
-    json_object_set_new(entry, "when", conditions_of(test->json));
+    json_object_set_new(entry, "when", conditions_of(test->json, count_at(line, "call_number")));
     if (case_is_bundle(test))
         json_set_text(entry, "file", realpath(path, whole_path) ? whole_path : path);
     else

@@ -114,6 +114,7 @@ json_t *outcome_line(const options *o, const char *path, const outcome *result) 
     if (is_failure(result->verdict)) {
         arena pool = {0};
         json_set_text(line, "symptom", result->symptom);
+        json_set_integer(line, "call_number", result->call_number);
         json_set_text(line, "repeat", repeat_command(&pool, o, path, result));
         if (result->note[0])
             json_set_text(line, "note", result->note);

@@ -42,6 +42,7 @@ typedef struct outcome {
     char op[32], dtype[16], note[256]; /* Of the case's first call. */
     char symptom[96]; /* Without sizes and positions, so that it stays the same while a case shrinks. */
     char message[2048];
+    int call_number; /* Of the call that ran last, from 0, with each replay as one. */
     bool has_power;
     double error_ratio; /* The largest error, over its bound. */
     timing timing;

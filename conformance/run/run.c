@@ -131,6 +131,7 @@ static bool run_trial(trial *t, const char *dump_path, judgement *total) {
         return trial_conclude_unserved(t);
     void *graphs[PASSES] = {0};
     for (int replay = 0; replay < t->count; replay++) {
+        t->session->result->call_number = (int)(t->calls[replay]->spec - t->session->test->specs);
         if (!fill_replay(t, replay))
             return false;
         trial_set_busy(t, true);
@@ -152,6 +153,7 @@ void run_case(const loaded_target *target, const settings *options, test_case *t
     bool ok = session_begin(&s);
     for (int i = 0, number = 0; ok && i < test->count; i += test->specs[i].replay_count + 1, number++) {
         trial t;
+        result->call_number = i;
         ok = trial_begin(&t, &s, &test->specs[i], PASSES) && run_trial(&t, i == 0 ? dump_path : NULL, &total);
         trial_end(&t);
         if (!ok && number > 0)

@@ -51,19 +51,41 @@ def test_conditions(kiln, keys, status):
     assert run(kiln, kiln.case(seq_kv=[60, 2], layout={"q": {"offset": 8}}), **STRAY).status == status
 
 
+SLOPE = {"logit_slope": 0.1}
+ZEROED = {"PLANTED_FAULT": "zeroes a result"}
+NO_KEYS = {"seq_kv": [0, 9]}
+GRAPH = {"stream": "graph"}
+
+
 @pytest.mark.parametrize(
-    ("keys", "status"),
+    ("keys", "call_number", "status"),
     [
-        ({"causal": True, "then": [{"logit_slope": 0.1}]}, 0),
-        ({"causal": True, "stream": "graph", "replays": [{"logit_slope": 0.1}]}, 0),
-        ({"then": [{"causal": True, "stream": "graph", "replays": [{"logit_slope": 0.1}]}]}, 0),
-        ({"then": [{"causal": True}, {"logit_slope": 0.1}]}, 1),
+        ({"causal": True, "then": [SLOPE | LONG]}, 1, 0),
+        ({"causal": True, "replays": [SLOPE | LONG]} | GRAPH, 1, 0),
+        ({"then": [{"causal": True, "replays": [{}, SLOPE | LONG]} | GRAPH]}, 3, 0),
+        ({"replays": [{}], "then": [{}, {"causal": True} | SLOPE | LONG]} | GRAPH, 3, 0),
+        ({"then": [{"causal": True}, SLOPE | LONG]}, 2, 1),
+        ({"causal": True, "then": [SLOPE | NO_KEYS]} | LONG, 0, 1),
+        ({"causal": True, "then": [{"causal": False} | LONG]} | SLOPE, 1, 1),
+        ({"causal": True, "replays": [SLOPE, LONG]} | GRAPH, 2, 1),
     ],
 )
-def test_one_call_of_a_case_must_meet_all_conditions(kiln, keys, status):
+def test_the_call_that_failed_must_meet_the_conditions(kiln, keys, call_number, status):
     when = {"causal": True, "logit_slope": True}
     write_known(kiln, {"file": kiln.case("listed.json", **LONG).name, "verdict": "wrong", "when": when})
-    assert run(kiln, kiln.case(seq_kv=[60, 2], **keys), **STRAY).status == status
+    result = run(kiln, kiln.case(**NO_KEYS | keys), **ZEROED)
+    assert (result.only["call_number"], result.status) == (call_number, status)
+
+
+@pytest.mark.parametrize("is_accepted", [True, False])
+def test_a_fault_of_a_later_call_is_listed_by_that_calls_options(kiln, is_accepted):
+    listed = kiln.case("listed.json", then=[{"causal": True} | LONG], **NO_KEYS)
+    if is_accepted:
+        assert run(kiln, listed, "--accept", **ZEROED).status == 0
+    else:
+        write_known(kiln, {"file": listed.name, "verdict": "wrong"})
+    assert run(kiln, kiln.case(causal=True, then=[LONG], **NO_KEYS), **ZEROED).status == 0
+    assert run(kiln, kiln.case(then=[LONG], **NO_KEYS), **ZEROED).status == 1
 
 
 def test_a_campaign_stays_green_on_a_known_fault(kiln):

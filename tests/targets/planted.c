@@ -68,6 +68,9 @@ static void misbehave_afterwards(const kiln_target_call *call, void *stream) {
         kiln_target_get(call, "longest_kv") > 40 && out->sizes[2] >= 2 && kiln_target_get(call, "longest_q") > 0;
     if (has_fault(call, "wrong result") || (has_fault(call, "rare stray write") && is_rare_shape))
         poke(call, has_fault(call, "wrong result") ? "out" : "k", 1, BYTE_OF_ONE_HALF + 8, stream);
+    /* Right only if the first query sees no key, so one replay of a graph can fail alone. */
+    if (has_fault(call, "zeroes a result"))
+        poke(call, "out", 1, 0, stream);
     if (has_fault(call, "writes a gap"))
         poke(call, "out", 2 * out->sizes[3], 0, stream);
     if (has_fault(call, "writes an input") || has_fault(call, "writes, then declines"))
