@@ -1,4 +1,4 @@
-"""Times FP8 and MXFP8 attention beside cuDNN's BF16 kernels in one run."""
+"""Times FP8 and MXFP8 attention beside cuDNN's BF16 kernels in one run, and prints a Markdown table."""
 
 import argparse
 import math
@@ -11,6 +11,7 @@ import torch
 from attention import forward_tensors, random
 from libkiln import AMAXES, BLOCK_SCALES, SCALARS, TWINS, Library
 from shapes import FP8_SHAPES, Shape
+from table import row
 from timing import kernel_microseconds
 
 E4M3 = torch.float8_e4m3fn
@@ -57,12 +58,13 @@ def main() -> None:
     options = parser.parse_args()
     libraries = [Library(path) for path in options.libraries]
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
+    print("", row(["Shape", "Contender", "TFLOP/s", "Ratio", "Each kernel, us"]), "|---" * 5 + "|", sep="\n")
     for shape in FP8_SHAPES:
         times = time_shape(shape, libraries, options.routes)
         for name, kernels in times.items():
             total, each = math.fsum(kernels), " ".join(f"{time:.0f}" for time in kernels)
             rate, ratio = shape.flops / total / 1e6, math.fsum(times["cuDNN BF16"]) / total
-            print(f"{shape.name:26} {name:24} {rate:5.0f} TFLOP/s {ratio:5.2f}x  kernels: {each} us", flush=True)
+            print(row([shape.name, name, f"{rate:.0f}", f"{ratio:.2f}", each]), flush=True)
 
 
 if __name__ == "__main__":
