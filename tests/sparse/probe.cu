@@ -1,23 +1,17 @@
 // The primitives that only sparse attention uses.
-#include "primitives/probe.h"
-
 #include "device/reduce.cuh"
+#include "primitives/launch.cuh"
 #include "sparse/gather_hopper.cuh"
 
 namespace kiln {
 namespace {
-
-struct Args {
-    const uint32_t *input;
-    uint32_t *output;
-};
 
 struct Shared {
     Panel tile;
     Mbarrier full;
 };
 
-KILN_KERNEL(WARPGROUP, 1) ballots_and_additions(KILN_ARGS(Args) args) {
+KILN_KERNEL(WARPGROUP, 1) ballots_and_additions(KILN_ARGS(ProbeArgs) args) {
     await_earlier_kernels();
     const int me = thread_index();
     const uint32_t bits = args.input[me];
@@ -28,7 +22,7 @@ KILN_KERNEL(WARPGROUP, 1) ballots_and_additions(KILN_ARGS(Args) args) {
 }
 
 // Gathers rows, some of them dead, and multiplies by the half of the panel that starts inside the swizzle's pattern.
-KILN_KERNEL(WARPGROUP, 1) gathered_product(KILN_ARGS(Args) args) {
+KILN_KERNEL(WARPGROUP, 1) gathered_product(KILN_ARGS(ProbeArgs) args) {
     await_earlier_kernels();
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ == 900
     Shared &shared = shared_memory<Shared>();
@@ -63,24 +57,15 @@ KILN_KERNEL(WARPGROUP, 1) gathered_product(KILN_ARGS(Args) args) {
 #endif
 }
 
-template <auto Entry>
-kiln_status launch(const uint32_t *input, uint32_t *output) {
-    const kiln_kernel kernel = {"probe", reinterpret_cast<const void *>(Entry), WARPGROUP, sizeof(Shared)};
-    const Args args = {input, output};
-    kiln_device device;
-    if (kiln_device_query(&device) != KILN_OK || kiln_kernel_load(&kernel) != KILN_OK)
-        return KILN_DEVICE_ERROR;
-    return kiln_kernel_launch(&device, &kernel, {1, 1, 1}, &args, sizeof args, nullptr);
-}
-
 } // namespace
 } // namespace kiln
 
 const probe *list_probes() {
     using namespace kiln;
     static const probe probes[] = {
-        {"ballots and vector additions", PROBE_ANY_BITS, 0, 0, launch<ballots_and_additions>},
-        {"cp.async with an mbarrier, and wgmma from half a panel", PROBE_SMALL_BF16, 0, 90, launch<gathered_product>},
+        {"ballots and vector additions", PROBE_ANY_BITS, 0, 0, launch_probe<ballots_and_additions, WARPGROUP>},
+        {"cp.async with an mbarrier, and wgmma from half a panel", PROBE_SMALL_BF16, 0, 90,
+         launch_probe<gathered_product, WARPGROUP>},
         {}};
     return probes;
 }
