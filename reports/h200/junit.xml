@@ -4046,4 +4046,8 @@
 <testcase classname="cuda.sparse_bwd" name="sparse_bwd/shapes/f32-declined.json []"/>
 <testcase classname="cuda.fuzz" name="campaign c05a26eb7e5e1eac" time="481.3"><system-out>1679361 passed, 0 known, 52881 declined, 7180 skipped</system-out></testcase>
 </testsuite>
+<testsuite name="emu (the emulator)" tests="1" failures="0" errors="0" skipped="0">
+<properties><property name="kind" value="emulator"/><property name="device" value="the emulator"/><property name="driver" value=""/><property name="target_version" value="0.1.0, sanitized"/><property name="library" value="9d924f0b85ee2905a10dab08c667a02a9fc5843c3f1ea491a87f44399deed7c9"/><property name="tolerance" value=""/></properties>
+<testcase classname="emu.fuzz" name="campaign 759234f50557f981" time="3600.1"><system-out>381615 passed, 0 known, 12663 declined, 1934 skipped</system-out></testcase>
+</testsuite>
 </testsuites>
