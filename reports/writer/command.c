@@ -16,9 +16,9 @@ static bool read_input(report *r, const char *path, bool was_named, problem *why
     char *text = read_file(&pool, path, MOST_INPUT_BYTES, &count, why);
     bool ok = text && (strlen(text) == count || FAIL(why, "%s is not text", path));
     if (ok && (was_named || !has_suffix(path, ".json") || strncmp(text, state_start, strlen(state_start)) == 0))
-        ok = (has_suffix(path, ".info") ? read_lcov
-              : has_suffix(path, ".md") ? read_speed_tables
-                                        : read_results)(r, text, why) ||
+        ok = (has_suffix(path, ".info") ? read_lcov(r, text, why)
+              : has_suffix(path, ".md") ? read_speed_tables(r, path, text, why)
+                                        : read_results(r, text, why)) ||
              fail_within(why, path);
     arena_free(&pool);
     return ok;

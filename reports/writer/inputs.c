@@ -77,10 +77,20 @@ static json_t *table_row(char *line) {
     return cells;
 }
 
+static json_t *heading_from_name(report *r, const char *path) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    json_t *block = json_object();
+    json_set_text(block, "heading", arena_text(&r->pool, "%.*s", (int)(strlen(name) - strlen(".md")), name));
+    return block;
+}
+
 /* The benchmarks write Markdown. Each block is a "heading", a "text" or a "table", and code is left out. */
-bool read_speed_tables(report *r, char *text, problem *why) {
+bool read_speed_tables(report *r, const char *path, char *text, problem *why) {
     json_t *blocks = json_list(r->model, "speed"), *open = NULL;
     bool is_code = false, has_table = false;
+    /* Otherwise its tables would stand under the last file's heading. */
+    if (text[strspn(text, " \r\n")] != '#')
+        json_array_append_new(blocks, heading_from_name(r, path));
     for (char *line = NULL; (line = next_piece(&text, "\n"));) {
         is_code ^= starts_with(line, "```");
         const char *kind = *line == '#' ? "heading" : *line == '|' ? "table" : "text";

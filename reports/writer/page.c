@@ -9,7 +9,7 @@ static const char HEAD[] =
     "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
     "<title>Kiln report</title>\n<style>\n"
     ":root { color-scheme: light dark; --faint: #8882; --rule: #8886; --red: #d1342f; --blue: #3b76c4 }\n"
-    "body { font: 14px/1.45 system-ui, sans-serif; max-width: 1240px; margin: 24px auto; padding: 0 16px }\n"
+    "body { font: 14px/1.45 system-ui, sans-serif; max-width: 1480px; margin: 24px auto; padding: 0 16px }\n"
     "h1 { font-size: 20px; padding: 12px 16px; border-radius: 6px; background: var(--faint) }\n"
     "h2 { font-size: 18px; margin-top: 36px; border-bottom: 1px solid var(--rule) } h3 { font-size: 15px }\n"
     "h2, h3, p, code, .finding { overflow-wrap: anywhere } code, pre { font-size: 12px }\n"

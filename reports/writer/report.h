@@ -25,7 +25,7 @@ void report_finish(report *r);
 /* Each takes a file's text, which it cuts up. */
 bool read_results(report *r, char *text, problem *why);
 bool read_lcov(report *r, char *text, problem *why);
-bool read_speed_tables(report *r, char *text, problem *why);
+bool read_speed_tables(report *r, const char *path, char *text, problem *why);
 void sum_source_lines(report *r);
 
 void write_page(FILE *out, const report *r);

@@ -142,6 +142,7 @@ def test_scores_and_peers(kiln):
         "lines.info": "SF:/fuzz/kernels/a.h\nDA:1,0\nDA:2,0\nSF:/fuzz/kernels/a.h\nDA:1,7\nSF:/k/fuzz/b.c\nDA:4,1\n",
         "mutants.jsonl": '{"mutants": {"mode": "planted", "caught": 3, "tried": 4}}',
         "speed.md": "# Forward\n```sh\nleft out\n```\nOn one\nGPU.\n\n| d | cuDNN |\n|---|---|\n| 64 | <b> |\n",
+        "<i>sparse.md": "| ms |\n|---|\n| 3 |\n",
     }
     for name, text in inputs.items():
         (kiln.folder / name).write_text(text)
@@ -151,8 +152,10 @@ def test_scores_and_peers(kiln):
         {"heading": "Forward"},
         {"text": "On one GPU."},
         {"table": [["d", "cuDNN"], ["64", "<b>"]]},
+        {"heading": "<i>sparse"},
+        {"table": [["ms"], ["3"]]},
     ]
-    assert {"50.0%", "3 of 4", "<b>"} <= {text.strip() for text in page.texts}
+    assert {"50.0%", "3 of 4", "<b>", "<i>sparse"} <= {text.strip() for text in page.texts}
 
 
 @pytest.mark.parametrize(
