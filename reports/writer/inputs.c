@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "report.h"
+#include "util/files.h"
 
 /* Without the spaces around it. NULL at the end. */
 static char *next_piece(char **rest, const char *separator) {
@@ -78,7 +79,7 @@ static json_t *table_row(char *line) {
 }
 
 static json_t *heading_from_name(report *r, const char *path) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = name_in(path);
     json_t *block = json_object();
     json_set_text(block, "heading", arena_text(&r->pool, "%.*s", (int)(strlen(name) - strlen(".md")), name));
     return block;
